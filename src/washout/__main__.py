@@ -1,0 +1,5 @@
+import sys
+
+from washout.cli import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+"""The embedded data. A language model wrote and labelled all of it, for this project."""
+
+from pathlib import Path
+
+FOLDER = Path(__file__).parent

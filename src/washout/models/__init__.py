@@ -1,0 +1,1 @@
+"""Loading models, scoring continuations of a shared prefix, and sampling."""

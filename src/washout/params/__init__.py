@@ -1,0 +1,1 @@
+"""Typed parameters: the schema of params.yaml, and how it is read."""

@@ -1,0 +1,1 @@
+"""Stored formats. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""One stage a file: read the inputs, call the library, write the outputs."""
