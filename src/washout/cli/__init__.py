@@ -1,0 +1,33 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from washout.cli import align, study, traces
+from washout.errors import InputError, WashoutError
+from washout.pipeline.environment import QUIET_AND_PRIVATE
+from washout.progress import say
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="washout",
+        description="Does a fine-tuned personality wash out, persist or grow under task RL?",
+        epilog="Exit codes: 0 done, 2 bad input, 1 anything else.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (study, traces, align):
+        module.register(commands)
+    args = parser.parse_args(argv)
+    for name, value in QUIET_AND_PRIVATE.items():
+        os.environ.setdefault(name, value)
+    try:
+        args.handler(args)
+    except WashoutError as error:
+        say(f"error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        say("Interrupted. Finished stages are kept.")
+        return 1
+    return 0

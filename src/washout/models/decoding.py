@@ -1,0 +1,94 @@
+"""Token-by-token decoding that prefills each distinct prompt once and keeps one copy of its keys."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from washout.models.attention import base_of, hidden_states
+from washout.models.tree import PrefixTree
+
+
+class SharedPrefixDecoder:
+    """Rows sit in a grid of (distinct prompt, sample). Finished rows leave the model's batch, and
+    only attention still sees their empty slots."""
+
+    def __init__(self, model: Any, prompts: Sequence[Sequence[int]], max_new_tokens: int) -> None:
+        self._base = base_of(model)
+        device = self._base.device
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for row, prompt in enumerate(prompts):
+            groups.setdefault(tuple(prompt), []).append(row)
+        self._groups, self._width = len(groups), max(map(len, groups.values()))
+        slots = {row: g * self._width + i for g, rows in enumerate(groups.values()) for i, row in enumerate(rows)}
+        self._slots = torch.tensor([slots[row] for row in range(len(prompts))], device=device)
+        self._lengths = torch.tensor([len(prompt) for prompt in groups], device=device)
+        self._tree = PrefixTree(list(groups), device)
+        paths = [torch.from_numpy(nodes) for nodes in self._tree.nodes]
+        self._paths = pad_sequence(paths, batch_first=True).to(device)
+        self._capacity = max_new_tokens
+        self._prompt_cache: dict[int, tuple[Tensor, Tensor]] = {}
+        self._own_cache: dict[int, tuple[Tensor, Tensor]] = {}
+        self._biases: dict[int | None, Tensor] = {}
+        self._step = -1
+
+    def first_logits(self) -> Tensor:
+        states = hidden_states(self._base, self._tree.input_ids, self._tree.position_ids, self)[0]
+        last = self._paths.gather(1, self._lengths[:, None] - 1)[:, 0]
+        logits: Tensor = self._base.get_output_embeddings()(states[last])
+        return logits[self._slots // self._width]
+
+    def next_logits(self, tokens: Tensor, alive: Tensor) -> Tensor:
+        """Feed the last step's tokens for the rows that are `alive`, and drop the other rows."""
+        self._slots, self._step = self._slots[alive], self._step + 1
+        self._biases.clear()
+        positions = self._lengths[self._slots // self._width] + self._step
+        states = hidden_states(self._base, tokens[alive][:, None], positions[:, None], self)
+        logits: Tensor = self._base.get_output_embeddings()(states[:, 0])
+        return logits
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        if self._step < 0:
+            self._allocate(layer, key, value)
+            return self._tree.attend(layer, query, key, value, scale, window)
+        rows, heads, _, dim = query.shape
+        groups, width, kv_heads, seen = self._groups, self._width, key.size(1), self._step + 1
+        repeats = heads // kv_heads
+        prompt_keys, prompt_values = self._prompt_cache[layer]
+        own_keys, own_values = self._own_cache[layer]
+        own_keys[:, self._slots, self._step] = key[:, :, 0].transpose(0, 1)
+        own_values[:, self._slots, self._step] = value[:, :, 0].transpose(0, 1)
+
+        grid = query.new_zeros(kv_heads, groups * width, repeats, dim)
+        scaled = query * (dim**-0.5 if scale is None else scale)
+        grid[:, self._slots] = scaled.view(rows, kv_heads, repeats, dim).transpose(0, 1)
+        by_prompt = (kv_heads, groups, width * repeats, -1)
+        by_slot = (kv_heads, groups * width, repeats, -1)
+        on_prompt = grid.view(by_prompt) @ prompt_keys.mT
+        on_own = grid @ own_keys[:, :, :seen].mT
+        scores = torch.cat([on_prompt, on_own.view(by_prompt)], dim=-1) + self._bias(window)
+        weights = scores.softmax(-1).to(value.dtype)
+        output = (weights[..., :-seen] @ prompt_values).view(by_slot)
+        output += weights[..., -seen:].view(by_slot) @ own_values[:, :, :seen]
+        return output.transpose(0, 1)[self._slots].reshape(rows, 1, heads, -1)
+
+    def _allocate(self, layer: int, key: Tensor, value: Tensor) -> None:
+        self._prompt_cache[layer] = key[0][:, self._paths], value[0][:, self._paths]
+        shape = (key.size(1), self._groups * self._width, self._capacity)
+        self._own_cache[layer] = key.new_zeros(*shape, key.size(3)), value.new_zeros(*shape, value.size(3))
+
+    def _bias(self, window: int | None) -> Tensor:
+        """Hides the padding after short prompts, and whatever has left a sliding window."""
+        if window not in self._biases:
+            device, lengths = self._paths.device, self._lengths[:, None]
+            in_prompt = torch.arange(self._paths.size(1), device=device).expand(self._groups, -1)
+            own = lengths + torch.arange(self._step + 1, device=device)
+            hidden = torch.cat([in_prompt >= lengths, torch.zeros_like(own, dtype=torch.bool)], dim=1)
+            if window is not None:
+                hidden |= own[:, -1:] - torch.cat([in_prompt, own], dim=1) >= window
+            self._biases[window] = torch.where(hidden, -torch.inf, 0.0)[:, None]
+        return self._biases[window]

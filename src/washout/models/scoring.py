@@ -1,0 +1,199 @@
+"""The one primitive: score continuations of shared prefixes.
+
+A group of rollouts, a preference pair and a multiple-choice item are all a few continuations of one
+prefix. Whatever the rows have in common is computed once, and the vocabulary is reached only at the
+scored positions, a chunk at a time.
+"""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+
+from washout.models.attention import base_of, can_share_prefix, hidden_states
+from washout.models.tree import PrefixTree
+
+T = TypeVar("T")
+
+_CHUNK_LOGITS = 2**24
+_LOOP_MODULES = {"hrm_text": "H_module"}
+"""For looped architectures, the module whose output after each loop the head can read."""
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """`tokens` follow `prefix`. Where `mask` is false a token is read but not scored."""
+
+    prefix: Sequence[int]
+    tokens: Sequence[int]
+    mask: Sequence[bool] | None = None
+
+    @functools.cached_property
+    def scored(self) -> np.ndarray:
+        if not len(self.prefix):
+            raise ValueError("A continuation needs a prefix of at least one token.")
+        if self.mask is not None and len(self.mask) != len(self.tokens):
+            raise ValueError(f"A mask of {len(self.mask)} entries does not fit {len(self.tokens)} tokens.")
+        return np.arange(len(self.tokens)) if self.mask is None else np.flatnonzero(self.mask)
+
+    @property
+    def inputs(self) -> list[int]:
+        """What the model must read. The last scored token is only predicted."""
+        return [*self.prefix, *self.tokens[: self.scored[-1] if len(self.scored) else 0]]
+
+
+Readout = Callable[[Tensor, Tensor, slice], Tensor]
+"""From fp32 logits (n, vocabulary), the tokens that came next (n), and the chunk's place among all
+scored positions, to (n, values)."""
+
+
+def token_logps(temperature: float = 1.0, entropy: bool = False, entropy_gradient: bool = False) -> Readout:
+    """Each token's log-probability and, as a second value, the entropy at its position."""
+
+    def read(logits: Tensor, targets: Tensor, _: slice) -> Tensor:
+        logps = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+        chosen = logps.gather(1, targets[:, None])
+        if not entropy:
+            return chosen
+        logps = logps if entropy_gradient else logps.detach()
+        return torch.cat([chosen, -(logps.exp() * logps).sum(-1, keepdim=True)], dim=1)
+
+    return read
+
+
+def all_logps(logits: Tensor, _targets: Tensor, _place: slice) -> Tensor:
+    """The whole distribution, for a teacher or a reference."""
+    return logits.log_softmax(-1)
+
+
+@dataclass(frozen=True)
+class Scores:
+    by_loop: Tensor
+    """(loops, scored positions of all rows in order, values). Most models have one loop."""
+    rows: Sequence[Continuation]
+
+    @property
+    def flat(self) -> Tensor:
+        return self.by_loop[-1]
+
+    def padded(self, width: int | None = None) -> Tensor:
+        """(rows, width, values), with zero at every position that was not scored."""
+        width = max(len(row.tokens) for row in self.rows) if width is None else width
+        places = np.concatenate([index * width + row.scored for index, row in enumerate(self.rows)])
+        grid = self.flat.new_zeros(len(self.rows) * width, self.flat.size(1))
+        grid = grid.index_copy(0, torch.from_numpy(places).to(grid.device), self.flat)
+        return grid.view(len(self.rows), width, -1)
+
+    def totals(self) -> Tensor:
+        """The first value summed over each row: by default, the continuation's log-probability."""
+        return self.padded()[..., 0].sum(1)
+
+
+def score(
+    model: Any, rows: Sequence[Continuation], readout: Readout | None = None, *, each_loop: bool = False
+) -> Scores:
+    """Score the rows in one forward call of `model`, wrappers and head included, so that DDP, FSDP,
+    autocast and activation checkpointing see an ordinary forward pass."""
+    base = base_of(model)
+    if not hasattr(base, "_forward_without_scoring"):
+        _teach_scoring(base)
+    request = _Request(rows, readout or token_logps(), each_loop)
+    return Scores(model(scoring_request=request), rows)
+
+
+def in_batches(items: Sequence[T], cost: Callable[[T], int], budget: int) -> Iterator[list[T]]:
+    """Consecutive items that together cost at most `budget`. A dearer item goes alone."""
+    batch: list[T] = []
+    spent = 0
+    for item in items:
+        if batch and spent + cost(item) > budget:
+            yield batch
+            batch, spent = [], 0
+        batch.append(item)
+        spent += cost(item)
+    if batch:
+        yield batch
+
+
+class _Request:
+    """Not a dataclass, because DDP and FSDP copy those field by field."""
+
+    def __init__(self, rows: Sequence[Continuation], readout: Readout, each_loop: bool) -> None:
+        self.inputs = [row.inputs for row in rows]
+        self.positions = [len(row.prefix) - 1 + row.scored for row in rows]
+        self.targets = np.concatenate([np.asarray(row.tokens, dtype=np.int64)[row.scored] for row in rows])
+        self.readout = readout
+        self.each_loop = each_loop
+
+
+def _teach_scoring(base: Any) -> None:
+    # `generate` checks its arguments against the signature of `forward`, so that must stay.
+    @functools.wraps(type(base).forward)
+    def forward(self: Any, *args: Any, scoring_request: _Request | None = None, **kwargs: Any) -> Any:
+        if scoring_request is None:
+            return self._forward_without_scoring(*args, **kwargs)
+        return (_score_shared if can_share_prefix(self) else _score_plain)(self, scoring_request)
+
+    base._forward_without_scoring = base.forward
+    base.forward = types.MethodType(forward, base)
+
+
+def _score_shared(base: Any, request: _Request) -> Tensor:
+    tree = PrefixTree(request.inputs, base.device)
+    states = hidden_states(base, tree.input_ids, tree.position_ids, tree)[0]
+    nodes = np.concatenate([path[at] for path, at in zip(tree.nodes, request.positions, strict=True)])
+    scored = states.index_select(0, torch.from_numpy(nodes).to(states.device))
+    return _read(scored, base.get_output_embeddings(), request, base.config.vocab_size)[None]
+
+
+def _score_plain(base: Any, request: _Request) -> Tensor:
+    """The model's own forward on whole rows. Padding is on the right, where it can change nothing."""
+    device = base.device
+    input_ids = pad_sequence([torch.tensor(ids) for ids in request.inputs], batch_first=True).to(device)
+    mask = torch.arange(input_ids.size(1)) < torch.tensor([len(ids) for ids in request.inputs])[:, None]
+    row = torch.tensor([index for index, at in enumerate(request.positions) for _ in at], dtype=torch.long)
+    column = torch.from_numpy(np.concatenate(request.positions))
+    arguments = {"input_ids": input_ids, "attention_mask": mask.long().to(device), "use_cache": False}
+    kept = column
+    if "logits_to_keep" in inspect.signature(type(base).forward).parameters:
+        wanted, kept = column.unique(return_inverse=True)
+        arguments["logits_to_keep"] = wanted.to(device)
+
+    loops: list[Tensor] = []
+    name = _LOOP_MODULES.get(base.config.model_type) if request.each_loop else None
+    hook = name and base.base_model.get_submodule(name).register_forward_hook(
+        lambda _module, _inputs, states: loops.append(states[row, column])
+    )
+    try:
+        logits = base._forward_without_scoring(**arguments).logits
+    finally:
+        if hook:
+            hook.remove()
+    head, vocabulary = base.get_output_embeddings(), logits.size(-1)
+    earlier = [_read(states, head, request, vocabulary) for states in loops[:-1]]
+    return torch.stack([*earlier, _read(logits[row, kept], lambda same: same, request, vocabulary)])
+
+
+def _read(states: Tensor, head: Callable[[Tensor], Tensor], request: _Request, vocabulary: int) -> Tensor:
+    targets = torch.from_numpy(request.targets).to(states.device)
+    size = max(1, _CHUNK_LOGITS // vocabulary)
+    chunks = states.split(size)
+
+    def read(chunk: Tensor, place: slice) -> Tensor:
+        return request.readout(head(chunk).float(), targets[place], place)
+
+    # All chunks but one are computed again in the backward pass, so that their logits are not kept.
+    outputs = []
+    for index, chunk in enumerate(chunks):
+        place = slice(index * size, (index + 1) * size)
+        keep = index == len(chunks) - 1 or not torch.is_grad_enabled()
+        outputs.append(read(chunk, place) if keep else checkpoint(read, chunk, place, use_reentrant=False))
+    return torch.cat(outputs)

@@ -1,0 +1,103 @@
+"""Token sequences packed as a prefix tree, and attention over it.
+
+Each distinct prefix is stored once, in depth-first order. A token then attends to its ancestors,
+which are exactly the earlier tokens whose subtree has not yet ended.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+# Small blocks waste little work on masked pairs; a GPU prefers fewer, larger kernels.
+_BLOCK_TOKENS = {"cpu": 128, "cuda": 1024}
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """Runs of queries, each with the keys that any of them sees. No mask means plain causal."""
+
+    query_sizes: list[int]
+    key_sizes: list[int]
+    key_index: Tensor
+    masks: list[Tensor | None]
+
+
+class PrefixTree:
+    def __init__(self, sequences: Sequence[Sequence[int]], device: torch.device) -> None:
+        arrays = [np.asarray(sequence, dtype=np.int64) for sequence in sequences]
+        self.device = device
+        self.nodes = [np.empty(0, dtype=np.int64)] * len(arrays)
+        """For each sequence, where its tokens lie in the pack."""
+        tokens, positions, size = [], [], 0
+        subtree_end = np.empty(sum(map(len, arrays)), dtype=np.int64)
+        previous = path = np.empty(0, dtype=np.int64)
+        for row in sorted(range(len(arrays)), key=lambda row: list(sequences[row])):
+            current = arrays[row]
+            shared = _common_length(previous, current)
+            path = np.concatenate([path[:shared], np.arange(size, size + len(current) - shared)])
+            tokens.append(current[shared:])
+            positions.append(np.arange(shared, len(current)))
+            size += len(current) - shared
+            subtree_end[path] = size
+            self.nodes[row], previous = path, current
+        self._positions = np.concatenate(positions)
+        self._subtree_end = subtree_end[:size]
+        self._blocks: dict[tuple[int | None, int, torch.dtype], _Blocks] = {}
+        self.input_ids = torch.from_numpy(np.concatenate(tokens)).to(device)[None]
+        self.position_ids = torch.from_numpy(self._positions).to(device)[None]
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """From (1, heads, tokens, dim) to (1, tokens, heads, dim). Masks cover one block by the depth
+        of the tree, so nothing grows with the square of the packed length."""
+        _, heads, _, dim = query.shape
+        kv_heads = key.size(1)
+        layout = (window, heads // kv_heads, query.dtype)
+        if layout not in self._blocks:
+            self._blocks[layout] = self._cut(*layout)
+        blocks = self._blocks[layout]
+        queries = query.split(blocks.query_sizes, dim=2)
+        keys = key.index_select(2, blocks.key_index).split(blocks.key_sizes, dim=2)
+        values = value.index_select(2, blocks.key_index).split(blocks.key_sizes, dim=2)
+        outputs = []
+        for q, k, v, mask in zip(queries, keys, values, blocks.masks, strict=True):
+            if mask is None:
+                out = scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=True)
+            else:
+                # Heads that share keys are folded into the query axis, since masked kernels lack GQA.
+                folded = q.reshape(1, kv_heads, -1, dim)
+                out = scaled_dot_product_attention(folded, k, v, attn_mask=mask, scale=scale)
+            outputs.append(out.reshape(1, heads, q.size(2), -1).transpose(1, 2))
+        return torch.cat(outputs, dim=1)
+
+    def _cut(self, window: int | None, repeats: int, dtype: torch.dtype) -> _Blocks:
+        positions, size = self._positions, len(self._positions)
+        trunk = min(int((positions == np.arange(size)).sum()), window or size)
+        query_sizes, key_lists = [trunk], [np.arange(trunk)]
+        masks: list[Tensor | None] = [None]
+        step = _BLOCK_TOKENS.get(self.device.type, _BLOCK_TOKENS["cpu"])
+        for start in range(trunk, size, step):
+            queries = np.arange(start, min(start + step, size))[:, None]
+            keys = np.concatenate([np.flatnonzero(self._subtree_end[:start] > start), queries[:, 0]])
+            visible = (keys <= queries) & (queries < self._subtree_end[keys])
+            if window is not None:
+                visible &= positions[queries] - positions[keys] < window
+            needed = visible.any(axis=0)
+            hidden = torch.from_numpy(~visible[:, needed]).to(self.device)
+            bias = torch.zeros(hidden.shape, dtype=dtype, device=self.device).masked_fill(hidden, -torch.inf)
+            masks.append(bias.repeat(repeats, 1)[None, None])
+            query_sizes.append(len(queries))
+            key_lists.append(keys[needed])
+        key_index = torch.from_numpy(np.concatenate(key_lists)).to(self.device)
+        return _Blocks(query_sizes, [len(keys) for keys in key_lists], key_index, masks)
+
+
+def _common_length(first: np.ndarray, second: np.ndarray) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length

@@ -1,0 +1,139 @@
+import copy
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import plain_logps, plain_token_logps, relative_error, tiny_model, with_live_adapter
+
+from washout.models import scoring, tree
+from washout.models.attention import SHARING_ARCHITECTURES, can_share_prefix
+from washout.models.reference import frozen_copy
+from washout.models.scoring import Continuation, score, token_logps
+from washout.models.tree import PrefixTree
+
+PLAIN_ARCHITECTURES = ["gemma2", "granite"]
+
+
+def ragged_rows(seed=0, vocabulary=64):
+    rng = random.Random(seed)
+
+    def tokens(low, high):
+        return [rng.randrange(3, vocabulary) for _ in range(rng.randint(low, high))]
+
+    system = tokens(4, 4)
+    prefixes = [system + tokens(1, 3), system + tokens(50, 60), tokens(1, 1)]
+    rows = [Continuation(prefix, tokens(1, 20)) for prefix in prefixes for _ in range(3)]
+    rows.append(rows[0])
+    rng.shuffle(rows)
+    return rows
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setitem(tree._BLOCK_TOKENS, "cpu", 16)
+    monkeypatch.setattr(scoring, "_CHUNK_LOGITS", 64 * 7)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("architecture", [*sorted(SHARING_ARCHITECTURES), *PLAIN_ARCHITECTURES])
+def test_values_and_gradients_equal_the_models_own_forward(architecture, checkpointing, small_blocks):
+    dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0} if architecture == "gpt2" else {}
+    model = tiny_model(architecture, **dropout).train()
+    untouched, rows = copy.deepcopy(model), ragged_rows()
+    assert can_share_prefix(model) == (architecture not in PLAIN_ARCHITECTURES)
+    if checkpointing:
+        model.activation_checkpointing_enable()
+
+    ours = score(model, rows, token_logps(temperature=0.7)).flat[:, 0]
+    theirs = torch.cat([plain_token_logps(untouched, row.prefix, row.tokens, 0.7) for row in rows])
+    weights = torch.randn(len(ours))
+    ours.backward(weights)
+    theirs.backward(weights)
+
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    gradients = [[p.grad for p in side.parameters()] for side in (model, untouched)]
+    assert relative_error(*gradients) < 1e-5
+
+
+def test_ordinary_padded_forward_still_works_after_scoring():
+    model = tiny_model()
+    batch = {"input_ids": torch.tensor([[0, 0, 5, 6]]), "attention_mask": torch.tensor([[0, 0, 1, 1]])}
+    before = model(**batch).logits[:, 2:]
+    score(model, ragged_rows())
+    torch.testing.assert_close(model(**batch).logits[:, 2:], before)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "granite"])
+def test_masked_tokens_are_read_but_not_scored(architecture):
+    model = tiny_model(architecture)
+    mask = [True, False, False, True, False]
+    rows = [Continuation([3, 4], [5, 6, 7, 8, 9], mask), Continuation([3], [5], [False])]
+    padded = score(model, rows).padded()[..., 0]
+    torch.testing.assert_close(padded[0], plain_token_logps(model, [3, 4], [5, 6, 7, 8, 9]) * torch.tensor(mask))
+    assert not padded[1].any()
+
+
+def test_entropy_is_that_of_the_tempered_distribution():
+    model = tiny_model()
+    ours = score(model, [Continuation([3, 4], [5, 6])], token_logps(0.5, entropy=True)).flat[:, 1]
+    theirs = torch.distributions.Categorical(logits=plain_logps(model, [3, 4], [5, 6], 0.5)).entropy()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_wide_vocabulary_is_reached_in_chunks_and_never_for_the_prompt():
+    model = tiny_model(vocabulary=150_000)
+    rng = random.Random(0)
+    prefix = [rng.randrange(150_000) for _ in range(2000)]
+    rows = [Continuation(prefix, [rng.randrange(150_000) for _ in range(64)]) for _ in range(4)]
+    projected = []
+    model.lm_head.register_forward_hook(lambda _, inputs, __: projected.append(len(inputs[0])))
+    ours = score(model, rows).padded()[0, :, 0]
+    assert sum(projected) == 4 * 64 and max(projected) < 128
+
+    logits = model(input_ids=torch.tensor([prefix + rows[0].tokens]), logits_to_keep=65).logits[0, :-1]
+    theirs = -torch.nn.functional.cross_entropy(logits, torch.tensor(rows[0].tokens), reduction="none")
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def test_a_looped_model_gives_one_readout_a_loop():
+    model = tiny_model("hrm_text", H_cycles=3, L_cycles=1)
+    scores = score(model, [Continuation([3, 4, 5], [6, 7])], each_loop=True)
+    assert scores.by_loop.shape == (3, 2, 1)
+    torch.testing.assert_close(scores.flat[:, 0], plain_token_logps(model, [3, 4, 5], [6, 7]))
+    model.config.H_cycles = 1
+    torch.testing.assert_close(scores.by_loop[0, :, 0], plain_token_logps(model, [3, 4, 5], [6, 7]))
+
+
+def test_bf16_autocast_stays_close_to_fp32():
+    model, rows = tiny_model("qwen3", initializer_range=0.05), ragged_rows()
+    exact = score(model, rows).flat
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = score(model, rows).flat
+    rounded.sum().backward()
+    assert rounded.dtype == torch.float32
+    assert 0 < (rounded - exact).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("wrap", [with_live_adapter, lambda model: model], ids=["adapter", "full"])
+def test_a_frozen_copy_keeps_the_starting_model(wrap):
+    model, rows = wrap(tiny_model()), ragged_rows()
+    before = score(model, rows).flat.detach()
+    reference = frozen_copy(model)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * parameter.requires_grad
+    assert not torch.allclose(score(model, rows).flat, before)
+    torch.testing.assert_close(score(reference, rows).flat, before)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), min_size=1, max_size=8))
+def test_the_tree_stores_each_distinct_prefix_once(sequences):
+    packed = PrefixTree(sequences, torch.device("cpu"))
+    prefixes = {tuple(sequence[: end + 1]) for sequence in sequences for end in range(len(sequence))}
+    assert packed.input_ids.size(1) == len(prefixes)
+    for sequence, nodes in zip(sequences, packed.nodes, strict=True):
+        assert packed.input_ids[0, nodes].tolist() == sequence
+        assert packed.position_ids[0, nodes].tolist() == list(range(len(sequence)))
