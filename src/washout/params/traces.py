@@ -4,14 +4,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from washout.params.base import EMBEDDED, Block, Paths
+from washout.params.base import EMBEDDED, Block, Paths, Text
+
+Target = Literal["recovery", "mistake"]
+BuiltinHint = Literal["template", "error_text", "judge", "sibling"]
 
 
 class TracesParams(Block):
     """Agent traces: the data of the sdpo and replay channels."""
 
-    paths: Paths = Field([EMBEDDED], description="Trace files, folders or globs, or `embedded`.")
+    paths: Paths = Field([EMBEDDED], description="Trace files, folders, globs, hub datasets, or `embedded`.")
     keep_reasoning: bool = Field(True, description="Keep the assistant's reasoning.")
+    redact: bool = Field(True, description="Mask keys, tokens, e-mail addresses and home-folder names.")
 
 
 class ContextParams(Block):
@@ -24,14 +28,30 @@ class ContextParams(Block):
 class CollateParams(Block):
     """Hinted contexts for self-distillation."""
 
-    target: Literal["recovery"] = Field("recovery", description="The turn that is distilled.")
+    target: Target = Field(
+        "recovery", description="The turn that is distilled: `recovery` (after the failure) or `mistake`."
+    )
+    hint_layers: list[Text] = Field(
+        [], description="Your own hint layers, as `module:function`; asked first."
+    )
+    builtin_hints: list[BuiltinHint] = Field(
+        ["template", "error_text", "judge", "sibling"],
+        description="The built-in hint layers, in the order asked. The first that answers wins.",
+    )
+    judge: Text | None = Field(
+        None, description="A local or hub model that writes the `judge` layer's hints."
+    )
 
 
 class RecordedTeacherParams(Block):
-    kind: Literal["recorded"] = "recorded"
+    """The trace itself: the call that worked is preferred to the call that failed."""
+
+    kind: Literal["recorded"] = Field("recorded", description="The kind of teacher.")
 
 
 class ReplayParams(Block):
     """Preference pairs mined from teachers."""
 
-    teachers: list[RecordedTeacherParams] = Field([RecordedTeacherParams()], description="Who is asked.")
+    teachers: list[RecordedTeacherParams] = Field(
+        [RecordedTeacherParams()], min_length=1, description="Who is asked for a better action."
+    )

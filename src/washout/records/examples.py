@@ -17,6 +17,22 @@ class AlignedSite(Record):
     trace: str = ""
     step: int = 0
     heldout: bool = False
+    error_kind: str = ""
+    hint_layer: str = ""
+    recovered: bool | None = None
+    """Whether the attempt after the failure worked. None where there was none, or it has no answer."""
+
+
+class CollateReport(Record):
+    sites: int = 0
+    """Recovery sites before any filtering. Each is aligned or counted in `dropped`."""
+    aligned: int = 0
+    heldout: int = 0
+    dropped: dict[str, int] = {}
+    hint_layers: dict[str, int] = {}
+    error_kinds: dict[str, int] = {}
+    changes: dict[str, int] = {}
+    """Aligned sites that had to be shortened or rewritten for the template, by what was done."""
 
 
 class TokenPair(Record):

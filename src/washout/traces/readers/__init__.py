@@ -1,0 +1,51 @@
+"""One reader a format. Each has `detect(row)`, `read(rows)` and `ONE_SESSION`."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from types import ModuleType
+from typing import Any
+
+from washout.records.traces import Trace
+from washout.traces.readers import claude_code, openai_chat
+from washout.traces.rows import UnreadableError
+
+# The more a format's mark proves, the earlier it is asked.
+_READERS: dict[str, ModuleType] = {
+    "claude_code": claude_code,
+    "openai_chat": openai_chat,
+}
+FORMATS = tuple(_READERS)
+
+_MOST_ROWS_BEFORE_A_MARK = 10_000
+_ROWS_COMPARED = 8
+
+
+def read_traces(rows: Iterable[Any]) -> tuple[str, Iterator[Trace]]:
+    """The format, told from the content, and the traces, read as they are asked for."""
+    rest, head = iter(rows), []
+    for row in islice(rest, _MOST_ROWS_BEFORE_A_MARK):
+        head.append(row)
+        if any(reader.detect(row) for reader in _READERS.values()):
+            head += islice(rest, _ROWS_COMPARED)
+            break
+    for name, reader in _READERS.items():
+        if any(map(reader.detect, head[-_ROWS_COMPARED - 1 :])):
+            return name, _labelled(reader.read(chain(head, rest)), name, reader.ONE_SESSION)
+    raise UnreadableError(f"line 1: JSON, but in none of the formats {', '.join(FORMATS)}")
+
+
+def _labelled(traces: Iterable[Trace], name: str, one_session: bool) -> Iterator[Trace]:
+    family = ""
+    for trace in traces:
+        if trace.turns:
+            if not (one_session and family):
+                family = _task_key(trace)
+            trace.format, trace.family = name, family
+            yield trace
+
+
+def _task_key(trace: Trace) -> str:
+    asked = (turn for turn in trace.turns if turn.role == "user" and not turn.injected)
+    task = next(asked, trace.turns[0]).content
+    return hashlib.sha256(" ".join(task.casefold().split()).encode()).hexdigest()[:16]

@@ -1,0 +1,79 @@
+"""The one shape that every trace format is read into."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from washout.records.store import Record
+
+TRACES_FILE = "traces.jsonl"
+REPORT_FILE = "report.json"
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+# Calls and turns are plain dataclasses because a reader makes millions of them. They are validated
+# when a stored trace is read back.
+@dataclass(slots=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+    id: str = ""
+
+
+@dataclass(slots=True)
+class Turn:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: list[Call] = field(default_factory=list)
+    call_id: str = ""
+    """The call that a tool turn answers, where the format says."""
+    is_error: bool = False
+    """The format itself marks this result as failed."""
+    exit_code: int | None = None
+    refused: bool = False
+    """The format itself says that the user turned the call down."""
+    injected: bool = False
+    """A user turn that the agent's harness wrote, so never the task."""
+
+
+class Trace(Record):
+    """One line of conversation, as the model saw it. A log with branches, side chains or compaction
+    gives several."""
+
+    id: str = ""
+    format: str = ""
+    family: str = ""
+    """Shared by the traces of one session and by runs of one task. A split never parts them."""
+    turns: list[Turn]
+    inherited: int = 0
+    """This many leading turns belong to an earlier branch, and are counted and trained on there."""
+    tools: list[dict[str, Any]] = []
+    """Definitions of the tools on offer, where the log has them."""
+
+
+class FileCounts(Record):
+    path: str
+    format: str
+    traces: int = 0
+    tool_calls: int = 0
+    tool_results: int = 0
+    explicit_errors: int = 0
+    recovery_sites: int = 0
+    bad_line_count: int = 0
+    bad_lines: list[str] = []
+    """The first few lines that were left out, each with its number and the reason."""
+
+
+class SkippedFile(Record):
+    path: str
+    reason: str
+
+
+class IngestReport(Record):
+    files: list[FileCounts] = []
+    skipped: list[SkippedFile] = []
+    error_kinds: dict[str, int] = {}
+    redacted: dict[str, int] = {}
+    emptied_targets: int = 0
+    """Recovery turns that held only reasoning, and are empty because it was stripped."""

@@ -1,0 +1,62 @@
+"""The teacher that is the trace itself: it answers with the call that worked."""
+
+import json
+from difflib import SequenceMatcher
+from typing import Any
+
+from washout.records.traces import Call, Turn
+from washout.teachers.base import Question, Reply
+
+MIN_LIKENESS = 0.5
+
+# The model's commentary on a call. It is written after the error was seen, and may refer to it.
+_COMMENTARY = ("description", "justification", "summary", "thought", "explanation", "security_risk")
+_COMPARED_CHARACTERS = 600
+
+
+class RecordedTeacher:
+    name = "recorded"
+
+    def answer(self, question: Question) -> Reply:
+        """The next turn's call, if it is a corrected form of the failed one. Something else that merely
+        worked, such as listing a folder after a failed test, is no better answer to the same prompt."""
+        hindsight = question.hindsight
+        if hindsight is None or not hindsight.failed or not hindsight.worked_next:
+            return Reply(None, "no later call worked")
+        failed = action(hindsight.failed[0])
+        worked = [action(call) for call in hindsight.worked_next]
+        if any(_canonical(call) == _canonical(failed) for call in worked):
+            return Reply(None, "identical retry")
+        best = max(worked, key=lambda call: _likeness(failed, call))
+        if _likeness(failed, best) < MIN_LIKENESS:
+            return Reply(None, "the next call does something else")
+        return Reply(Turn("assistant", calls=[best]))
+
+
+def action(call: Call) -> Call:
+    """A call without its id, and without commentary on the command that it runs."""
+    is_command = any(key in call.arguments for key in ("command", "cmd", "code"))
+    kept = {key: value for key, value in call.arguments.items() if not (is_command and key in _COMMENTARY)}
+    return Call(call.name, kept)
+
+
+def _canonical(call: Call) -> str:
+    stripped = {
+        key: value.strip() if isinstance(value, str) else value for key, value in call.arguments.items()
+    }
+    return json.dumps([call.name, stripped], sort_keys=True)
+
+
+def _likeness(failed: Call, worked: Call) -> float:
+    """From 0 to 1. Another tool counts only as a corrected name: with the very same arguments."""
+    if failed.name != worked.name:
+        return float(bool(failed.arguments) and failed.arguments == worked.arguments)
+    if not failed.arguments:
+        return 1.0
+    return SequenceMatcher(None, _values(failed.arguments), _values(worked.arguments), autojunk=False).ratio()
+
+
+def _values(arguments: dict[str, Any]) -> str:
+    return " ".join(str(value)[:_COMPARED_CHARACTERS] for value in arguments.values())[
+        : 2 * _COMPARED_CHARACTERS
+    ]

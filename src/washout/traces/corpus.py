@@ -1,0 +1,125 @@
+"""Everything that a list of paths holds, read one file at a time, with a count of what was found."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from washout.errors import InputError
+from washout.params.traces import TracesParams
+from washout.progress import warn
+from washout.records.traces import FileCounts, IngestReport, SkippedFile, Trace
+from washout.tables import hub_rows
+from washout.traces.files import KEY, hub_names, named_files
+from washout.traces.readers import read_traces
+from washout.traces.rows import Rows, UnreadableError, plain_row
+from washout.traces.sites import find_sites
+
+_LISTED = 20
+
+
+class Corpus:
+    """Iterate once for the traces; `report` is then complete."""
+
+    def __init__(self, params: TracesParams, root: Path, *, full_paths: bool = False) -> None:
+        self._params = params
+        self._files = named_files(params.paths, root)
+        self._datasets = hub_names(params.paths, root)
+        self._full_paths = full_paths
+        self._names: Counter[str] = Counter()
+        self._kinds: Counter[str] = Counter()
+        self._warnings = 0
+        self.report = IngestReport()
+
+    def __iter__(self) -> Iterator[Trace]:
+        for path, name in self._files.items():
+            counts = FileCounts(
+                path=self._label(str(path) if self._full_paths else name.as_posix()), format=""
+            )
+            yield from self._read(Rows(path, partial(_note_bad_line, counts)), counts)
+        for dataset in self._datasets:
+            counts = FileCounts(path=self._label(dataset), format="")
+            yield from self._read(map(plain_row, hub_rows(dataset, KEY)), counts)
+        self._finish()
+
+    def _label(self, name: str) -> str:
+        name = name.encode(errors="replace").decode()
+        self._names[name] += 1
+        return name if self._names[name] == 1 else f"{name} ({self._names[name]})"
+
+    def _read(self, rows: Iterable[Any], counts: FileCounts) -> Iterator[Trace]:
+        reason = "holds no turn of a conversation"
+        try:
+            counts.format, traces = read_traces(rows)
+            for trace in traces:
+                trace.id = f"{counts.path}#{counts.traces}"
+                self._count(trace, counts)
+                yield self._cleaned(trace)
+        except UnreadableError as error:
+            reason = str(error)
+            if counts.format and not reason.startswith("line"):
+                reason = f"line {getattr(rows, 'line', counts.traces + 1)}: {reason}"
+            if counts.traces:
+                counts.bad_line_count += 1
+                counts.bad_lines.append(f"{reason}; the rest of the file was not read")
+        if counts.traces:
+            self.report.files.append(counts)
+            for line in counts.bad_lines:
+                self._warn(f"{counts.path}: left out {line}")
+        else:
+            reason = "; ".join(
+                [*counts.bad_lines[:1], reason.removeprefix("line 1: " * bool(counts.bad_lines))]
+            )
+            self.report.skipped.append(SkippedFile(path=counts.path, reason=reason))
+            self._warn(f"skipped {counts.path}: {reason}")
+
+    def _count(self, trace: Trace, counts: FileCounts) -> None:
+        own = trace.turns[trace.inherited :]
+        sites = find_sites(trace)
+        counts.traces += 1
+        counts.tool_calls += sum(len(turn.calls) for turn in own)
+        counts.tool_results += sum(turn.role == "tool" for turn in own)
+        counts.explicit_errors += sum(turn.is_error for turn in own)
+        counts.recovery_sites += len(sites)
+        self._kinds.update(site.failure.kind for site in sites)
+        if not self._params.keep_reasoning:
+            targets = (trace.turns[site.step] for site in sites)
+            self.report.emptied_targets += sum(
+                bool(turn.reasoning) and not turn.content.strip() and not turn.calls for turn in targets
+            )
+
+    def _cleaned(self, trace: Trace) -> Trace:
+        if not self._params.keep_reasoning:
+            for turn in trace.turns:
+                turn.reasoning = ""
+        return trace
+
+    def _warn(self, message: str) -> None:
+        self._warnings += 1
+        if self._warnings <= _LISTED:
+            warn(message)
+
+    def _finish(self) -> None:
+        report = self.report
+        report.error_kinds = dict(sorted(self._kinds.items()))
+        if not report.files:
+            first = report.skipped[0]
+            others = f" and {len(report.skipped) - 1} more" if len(report.skipped) > 1 else ""
+            raise InputError(
+                f"{KEY}: no readable trace. Skipped {first.path} ({first.reason}){others}. "
+                "Name the files or the folder where the agent keeps its logs."
+            )
+        if self._warnings > _LISTED:
+            warn(f"and {self._warnings - _LISTED} more like these; `washout traces --json` lists them.")
+        if report.emptied_targets:
+            warn(
+                f"stripping reasoning left {report.emptied_targets} recovery turns empty, and they will be "
+                "dropped. Set traces.keep_reasoning to true to train on them."
+            )
+
+
+def _note_bad_line(counts: FileCounts, number: int, reason: str) -> None:
+    counts.bad_line_count += 1
+    if len(counts.bad_lines) < _LISTED:
+        counts.bad_lines.append(f"line {number}: {reason}")

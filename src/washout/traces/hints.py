@@ -1,0 +1,167 @@
+"""Hints for the teacher, in layers: the first layer that answers wins.
+
+A layer is a function from a `Site` to a text, or to None where it has nothing to say.
+"""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from washout.errors import InputError
+from washout.params.traces import CollateParams
+from washout.records.traces import Turn
+from washout.teachers.base import Question, Teacher
+from washout.traces import failures
+from washout.traces.messages import call_text
+from washout.traces.sites import Site, attempts
+from washout.traces.texts import clipped
+
+Layer = Callable[[Site], str | None]
+
+_KEY = "collate.hint_layers"
+_QUOTED_CHARACTERS = 400
+
+_ADVICE = {
+    failures.REFUSED: "The user does not want that call. Do not repeat it; do as they say, or ask.",
+    failures.INTERRUPTED: "The user wants that work stopped. Do not resume it; follow their latest message.",
+    failures.CANCELLED: "A call is cancelled when another beside it fails. Make it on its own.",
+    "timeout": "That takes too long. Call the tool with a smaller job or a longer limit.",
+    "unread_file": "Read the file first, then edit it.",
+    "edit_mismatch": "The old text must match the file exactly once. Call the tool with the exact text.",
+    "unknown_tool": "There is no such tool. Call one that exists, with the same arguments.",
+    "missing_module": "The module is missing. Call the tool to install it, or correct its name.",
+    "syntax_error": "The code does not parse. Call the tool with the syntax corrected.",
+    "test_failure": "A test fails. Fix the cause that the failure shows, then run it again.",
+    "command_not_found": "There is no such command. Call the tool with the right command name.",
+    "file_not_found": "The path is wrong. Call the tool with a path that exists.",
+    "permission_denied": "That is not permitted. Call the tool in a way that needs no such right.",
+    "too_large": "That is too much at once. Call the tool for a smaller part.",
+    "bad_arguments": "An argument is wrong. Call the tool with the arguments that it accepts.",
+    "network": "The address does not answer. Check it, and call the tool with one that does.",
+    "build_error": "The code does not build. Fix the first error, at the line that it names.",
+    "exception": "The code raises an exception. Fix the line that raises it.",
+    "no_output": "The command fails without output, as a search with no match does. Try another way.",
+}
+
+
+@dataclass(frozen=True)
+class Hint:
+    text: str
+    layer: str
+
+
+def from_template(site: Site) -> str | None:
+    return _ADVICE.get(site.failure.kind)
+
+
+def from_error_text(site: Site) -> str | None:
+    evidence = site.failure.evidence
+    return f"The tool reports: {evidence}\nDeal with that first." if evidence else None
+
+
+def from_sibling(site: Site) -> str | None:
+    """The nearest call of the same tool that worked, later ones first."""
+    failed = site.failure.call
+    worked = [
+        (attempt.step < site.step, abs(attempt.step - site.step), call_text(call))
+        for attempt in attempts(site.trace)
+        for call in attempt.worked
+        if attempt.step is not None and call != failed and (failed is None or call.name == failed.name)
+    ]
+    return f"This attempt works: {clipped(min(worked)[2], _QUOTED_CHARACTERS)}" if worked else None
+
+
+def judge_layer(judge: Teacher) -> Layer:
+    def from_judge(site: Site) -> str | None:
+        failure = site.failure
+        call = call_text(failure.call) if failure.call else "(not recorded)"
+        request = (
+            f"An agent's tool call failed.\n\n{clipped(call, _QUOTED_CHARACTERS)}\n\n"
+            f"Result:\n{clipped(failure.result.content, 2 * _QUOTED_CHARACTERS)}\n\n"
+            "In one sentence, tell the agent what to do differently."
+        )
+        reply = judge.answer(Question([Turn("user", request)]))
+        return reply.turn.content if reply.turn else None
+
+    return from_judge
+
+
+class Hinter:
+    def __init__(self, params: CollateParams, root: Path, judge: Teacher | None = None) -> None:
+        builtin: dict[str, Layer] = {
+            "template": from_template,
+            "error_text": from_error_text,
+            "sibling": from_sibling,
+        }
+        if judge:
+            builtin["judge"] = judge_layer(judge)
+        self._layers = {spec: _guarded(spec, _load(spec, root)[1]) for spec in params.hint_layers}
+        self._layers |= {name: builtin[name] for name in params.builtin_hints if name in builtin}
+
+    def hint(self, site: Site) -> Hint | None:
+        for name, layer in self._layers.items():
+            if text := (layer(site) or "").strip():
+                return Hint(text, name)
+        return None
+
+
+def layer_files(specs: Sequence[str], root: Path) -> list[Path]:
+    """The source files of users' layers, for the cache key."""
+    files = set()
+    for spec in specs:
+        module, layer = _load(spec, root)
+        files |= {getattr(source, "__file__", None) for source in (module, inspect.getmodule(layer))}
+    return sorted(Path(file) for file in files if file)
+
+
+def _load(spec: str, root: Path) -> tuple[ModuleType, Layer]:
+    module_name, _, function = spec.partition(":")
+    if not (function.isidentifier() and all(map(str.isidentifier, module_name.split(".")))):
+        raise InputError(f"{_KEY}: '{spec}' is not `module:function`. For hints.py, write `hints:my_layer`.")
+    try:
+        module = _import(module_name, root)
+    except Exception as error:  # Importing runs the user's code.
+        raise InputError(
+            f"{_KEY}: cannot import '{module_name}' ({type(error).__name__}: {error}). "
+            "Put a working module in the study folder, or install it."
+        ) from error
+    layer = getattr(module, function, None)
+    if not callable(layer):
+        raise InputError(f"{_KEY}: '{module_name}' has no function '{function}'. Check the spelling.")
+    return module, layer
+
+
+def _import(name: str, root: Path) -> ModuleType:
+    file = root.joinpath(*name.split(".")).with_suffix(".py")
+    sys.path.append(str(root))
+    try:
+        if not file.is_file():
+            return importlib.import_module(name)
+        # Run from source each time: a served flow outlives edits, and studies may share a module name.
+        module = ModuleType(f"washout_study_{name}")
+        module.__file__, module.__package__ = str(file), name.rpartition(".")[0]
+        sys.modules[module.__name__] = module
+        exec(compile(file.read_bytes(), file, "exec"), module.__dict__)
+        return module
+    finally:
+        sys.path.remove(str(root))
+
+
+def _guarded(spec: str, layer: Layer) -> Layer:
+    def guarded(site: Site) -> str | None:
+        place = f"step {site.step} of {site.trace.id}"
+        try:
+            text = layer(site)
+        except Exception as error:  # The user's code.
+            raise InputError(f"{_KEY}: '{spec}' raised {error!r} at {place}. Fix the layer.") from error
+        if text is not None and not isinstance(text, str):
+            raise InputError(
+                f"{_KEY}: '{spec}' returned {type(text).__name__} at {place}. Return text or None."
+            )
+        return text
+
+    return guarded

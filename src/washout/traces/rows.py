@@ -1,0 +1,237 @@
+"""From a file to the JSON values in it, whatever wrote or re-saved it."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import orjson
+
+MAX_LINE_BYTES = 64 * 2**20
+MAX_DOCUMENT_BYTES = 256 * 2**20
+MAX_NESTING = 1024
+"""Where the parser gives up."""
+
+OnBadLine = Callable[[int, str], None]
+
+_BUFFER_BYTES = 2**18
+_WIDE_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_SPACE = re.compile(r"[\s\ufeff]*")
+_TOO_DEEP = f"JSON nested past the limit of {MAX_NESTING} levels"
+
+
+class UnreadableError(Exception):
+    """A file that gives no trace. The message never quotes the file, which may hold secrets."""
+
+
+class _BadJsonError(Exception):
+    def __init__(self, reason: str, line: int = 1) -> None:
+        self.reason, self.line = reason, line
+
+
+class Rows:
+    """The values of a JSON Lines file, the items of a JSON array, or the rows of a Parquet file."""
+
+    def __init__(self, path: Path, on_bad_line: OnBadLine) -> None:
+        self._path = path
+        self._on_bad_line = on_bad_line
+        self.line = 1
+        """Where the latest value starts."""
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            with self._path.open("rb", buffering=_BUFFER_BYTES) as file:
+                magic = file.read(4)
+                file.seek(0)
+                if magic == b"PAR1":
+                    yield from self._parquet_rows(file)
+                else:
+                    yield from self._json_values(_as_utf8(_unzipped(file, magic)))
+        except OSError as error:
+            raise UnreadableError(f"cannot be read ({error.strerror or error})") from error
+
+    def _parquet_rows(self, file: IO[bytes]) -> Iterator[Any]:
+        import pyarrow
+        import pyarrow.parquet
+
+        try:
+            batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=64)
+            for self.line, row in enumerate(chain.from_iterable(b.to_pylist() for b in batches), start=1):
+                yield plain_row(row)
+        except (pyarrow.ArrowException, ValueError) as error:
+            raise UnreadableError("a damaged Parquet file; write it again") from error
+
+    def _json_values(self, file: IO[bytes]) -> Iterator[Any]:
+        lines = self._lines(file)
+        head = list(islice(lines, 3))
+        if not head:
+            raise UnreadableError("holds no data")
+        if b"\0" in head[0][1].lstrip(b"\0")[:64] and len(head[0][1]) > 1 and not _opens_row(head[0][1]):
+            raise UnreadableError(f"line {head[0][0]}: binary data, not JSON")
+        if len(head) > 1 and _is_json_lines([line for _, line in head]):
+            yield from self._each_line(chain(head, lines))
+        else:
+            yield from self._document(chain(head, lines))
+
+    def _lines(self, file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+        number = 0
+        try:
+            while line := file.readline(MAX_LINE_BYTES + 1):
+                number += 1
+                if len(line) > MAX_LINE_BYTES:
+                    raise UnreadableError(
+                        f"line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB; "
+                        "write one record a line, or remove the line"
+                    )
+                line = line.removeprefix(codecs.BOM_UTF8)
+                if line and not line.isspace():
+                    yield number, line
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self._on_bad_line(number + 1, "the compressed data is cut off or damaged from here on")
+
+    def _each_line(self, lines: Iterator[tuple[int, bytes]]) -> Iterator[Any]:
+        for self.line, line in lines:
+            try:
+                yield orjson.loads(line)
+            except orjson.JSONDecodeError:
+                try:
+                    yield from _parse(line)
+                except _BadJsonError as error:
+                    self._on_bad_line(self.line, error.reason)
+
+    def _document(self, lines: Iterator[tuple[int, bytes]]) -> Iterator[Any]:
+        text, last = bytearray(), 0
+        for number, line in lines:
+            # Blank lines are put back so that the parser's line numbers are the file's.
+            text += b"\n" * (number - last - 1) + line
+            last = number
+            if len(text) > MAX_DOCUMENT_BYTES:
+                raise UnreadableError(
+                    f"line {number}: a JSON document past the limit of {MAX_DOCUMENT_BYTES >> 20} MiB; "
+                    "write it as JSON Lines, one run a line"
+                )
+        try:
+            values = _parse(bytes(text))
+        except _BadJsonError as error:
+            rows = [(number, line) for number, line in enumerate(bytes(text).split(b"\n"), 1) if line.strip()]
+            if rows[0][1].strip() not in (b"[", b"{") and any(_is_row(line) for _, line in rows):
+                yield from self._each_line(iter(rows))  # JSON Lines after all, with a damaged opening.
+                return
+            raise UnreadableError(f"line {error.line}: {error.reason}") from None
+        yield from values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def plain_row(row: dict[str, Any]) -> Any:
+    """A table's row as JSON. Tables often hold their nested columns as JSON text."""
+    plain = json.loads(json.dumps(row, default=str))
+    for column, value in plain.items():
+        if isinstance(value, str) and value.startswith(("[", "{")) and column not in ("content", "text"):
+            plain[column] = loads(value) or value
+    return {column: value for column, value in plain.items() if value is not None}
+
+
+def loads(text: str) -> Any:
+    """The value of JSON held in a string, or None."""
+    try:
+        values = _parse(text.encode())
+    except _BadJsonError:
+        return None
+    return values[0] if len(values) == 1 else None
+
+
+def _unzipped(file: IO[bytes], magic: bytes) -> Any:
+    return gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
+
+
+def _as_utf8(file: Any) -> IO[bytes]:
+    try:
+        opening = file.peek(4)[:4]
+    except (EOFError, zlib.error) as error:
+        raise UnreadableError("line 1: the compressed data is cut off or damaged") from error
+    encoding = next((name for mark, name in _WIDE_ENCODINGS.items() if opening.startswith(mark)), None)
+    return io.BufferedReader(_Recoded(file, encoding)) if encoding else file
+
+
+class _Recoded(io.RawIOBase):
+    """UTF-16 or UTF-32, as PowerShell's `>` writes, read as UTF-8."""
+
+    def __init__(self, file: IO[bytes], encoding: str) -> None:
+        self._text = io.TextIOWrapper(file, encoding, errors="replace", newline="")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._text.read(len(buffer) // 4).encode()
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _opens_row(line: bytes) -> bool:
+    return line.lstrip().startswith((b"{", b"["))
+
+
+def _is_row(line: bytes) -> bool:
+    try:
+        return line.startswith((b"{", b"[")) and bool(_parse(line)[0])
+    except _BadJsonError:
+        return False
+
+
+def _is_json_lines(head: list[bytes]) -> bool:
+    """A whole value on the first line, or a torn first line and whole values after it."""
+    return _is_row(head[0].lstrip()) or (len(head) > 2 and all(map(_is_row, head[1:])))
+
+
+def _parse(data: bytes) -> list[Any]:
+    try:
+        return [orjson.loads(data)]
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg or "recursion" in error.msg:
+            raise _BadJsonError(_TOO_DEEP, error.lineno) from None
+    return _parse_leniently(data)
+
+
+def _parse_leniently(data: bytes) -> list[Any]:
+    """What real logs hold and strict JSON forbids: NaN, half a surrogate pair where a string was cut,
+    raw control characters, a Windows code page, and values back to back, as `jq` prints them."""
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        text = re.sub("[\udc80-\udcff]", _from_code_page, data.decode(errors="surrogateescape"))
+    decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+    values, position = [], _skip_space(text, 0)
+    try:
+        while position < len(text) or not values:
+            value, position = decoder.raw_decode(text, position)
+            values.append(value)
+            position = _skip_space(text, position)
+        whole = json.dumps(values, ensure_ascii=False).encode("utf-16", "surrogatepass")
+        return list(json.loads(whole.decode("utf-16", "replace")))
+    except json.JSONDecodeError as error:
+        reason = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+        raise _BadJsonError(reason, error.lineno) from None
+    except RecursionError:
+        raise _BadJsonError(_TOO_DEEP) from None
+    except ValueError:
+        raise _BadJsonError("a number too long to read") from None
+
+
+def _from_code_page(stray: re.Match[str]) -> str:
+    return bytes([ord(stray[0]) - 0xDC00]).decode("cp1252", errors="replace")
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
