@@ -11,13 +11,15 @@ from washout.tasks.job import Job
 from washout.traces.align import Aligner
 from washout.traces.heldout import heldout_families
 from washout.traces.hints import Hinter
+from washout.traces.judge import local_judge
 from washout.traces.texts import tally
 
 
 def run(job: Job, *, context: ContextParams, collate: CollateParams) -> None:
     parent, table = job.models["parent"], job.inputs["ingest"] / TRACES_FILE
     max_length = min(context.max_length, parent.context_length or context.max_length)
-    aligner = Aligner(load_tokenizer(parent), Hinter(collate, job.root), max_length, collate.target)
+    judge = local_judge(job.models["judge"], job.root) if collate.judge else None
+    aligner = Aligner(load_tokenizer(parent), Hinter(collate, job.root, judge), max_length, collate.target)
     sites = [(trace.family, site) for trace, site in aligner.align(read_records(table, Trace), unique=True)]
     report = aligner.report()
     if not sites:

@@ -52,5 +52,6 @@ def run(job: Job, *, context: ContextParams, replay: ReplayParams) -> None:
     write_records(job.out / PAIR_TOKENS_FILE, token_pairs)
     write_record(job.out / REPORT_FILE, report)
     say(
-        f"  {report.pairs} pairs from {report.steps} steps, {report.heldout} held out; dropped: {tally(dropped)}"
+        f"  {report.pairs} pairs from {report.steps} steps, {report.heldout} held out; "
+        f"dropped: {tally(dropped)}"
     )

@@ -7,7 +7,7 @@ from pydantic import Field
 from washout.params.base import EMBEDDED, Block, Paths, Text
 
 Target = Literal["recovery", "mistake"]
-BuiltinHint = Literal["template", "error_text", "judge", "sibling"]
+BuiltinHint = Literal["template", "error_text", "judge", "sibling", "output"]
 
 
 class TracesParams(Block):
@@ -35,7 +35,7 @@ class CollateParams(Block):
         [], description="Your own hint layers, as `module:function`; asked first."
     )
     builtin_hints: list[BuiltinHint] = Field(
-        ["template", "error_text", "judge", "sibling"],
+        ["template", "error_text", "judge", "sibling", "output"],
         description="The built-in hint layers, in the order asked. The first that answers wins.",
     )
     judge: Text | None = Field(

@@ -1,5 +1,7 @@
 """Tokenised training examples: what collate and replay hand to train."""
 
+from pydantic import Field
+
 from washout.records.store import Record
 
 SITES_FILE = "sites.jsonl"
@@ -28,10 +30,10 @@ class CollateReport(Record):
     """Recovery sites before any filtering. Each is aligned or counted in `dropped`."""
     aligned: int = 0
     heldout: int = 0
-    dropped: dict[str, int] = {}
-    hint_layers: dict[str, int] = {}
-    error_kinds: dict[str, int] = {}
-    changes: dict[str, int] = {}
+    dropped: dict[str, int] = Field(default_factory=dict)
+    hint_layers: dict[str, int] = Field(default_factory=dict)
+    error_kinds: dict[str, int] = Field(default_factory=dict)
+    changes: dict[str, int] = Field(default_factory=dict)
     """Aligned sites that had to be shortened or rewritten for the template, by what was done."""
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic import Field
+
 from washout.records.store import Record
 
 TRACES_FILE = "traces.jsonl"
@@ -48,11 +50,12 @@ class Trace(Record):
     turns: list[Turn]
     inherited: int = 0
     """This many leading turns belong to an earlier branch, and are counted and trained on there."""
-    tools: list[dict[str, Any]] = []
+    tools: list[dict[str, Any]] = Field(default_factory=list)
     """Definitions of the tools on offer, where the log has them."""
 
 
-class FileCounts(Record):
+@dataclass(slots=True)
+class FileCounts:
     path: str
     format: str
     traces: int = 0
@@ -61,19 +64,20 @@ class FileCounts(Record):
     explicit_errors: int = 0
     recovery_sites: int = 0
     bad_line_count: int = 0
-    bad_lines: list[str] = []
+    bad_lines: tuple[str, ...] = ()
     """The first few lines that were left out, each with its number and the reason."""
 
 
-class SkippedFile(Record):
+@dataclass(slots=True)
+class SkippedFile:
     path: str
     reason: str
 
 
 class IngestReport(Record):
-    files: list[FileCounts] = []
-    skipped: list[SkippedFile] = []
-    error_kinds: dict[str, int] = {}
-    redacted: dict[str, int] = {}
+    files: list[FileCounts] = Field(default_factory=list)
+    skipped: list[SkippedFile] = Field(default_factory=list)
+    error_kinds: dict[str, int] = Field(default_factory=dict)
+    redacted: dict[str, int] = Field(default_factory=dict)
     emptied_targets: int = 0
     """Recovery turns that held only reasoning, and are empty because it was stripped."""

@@ -9,12 +9,12 @@ from washout.records.pairs import Message, Pair
 from washout.records.traces import Trace, Turn
 from washout.teachers.base import Hindsight, Question, Teacher
 from washout.teachers.recorded import action
-from washout.traces.align import DroppedError, warn_if_short
+from washout.traces.align import warn_if_short
 from washout.traces.failures import NOT_THE_CALLS_FAULT
+from washout.traces.layout import DroppedError, lay_out
 from washout.traces.messages import BREAK, Form, to_messages
 from washout.traces.sites import Site, find_sites
-from washout.traces.template import Answer, ChatTemplate, Prompt, UnrenderableError
-from washout.traces.window import NoRoomError, fit
+from washout.traces.template import ChatTemplate
 
 
 class PairMiner:
@@ -51,65 +51,33 @@ class PairMiner:
             # The next call then answers a request that the prompt does not hold.
             raise DroppedError("the user spoke in between")
         context = trace.turns[:step]
+        if not context:
+            raise DroppedError("the task is not in the log")
         reply = self._teacher.answer(Question(context, trace.tools, Hindsight(failed, site.recovery.worked)))
         if reply.turn is None:
             raise DroppedError(reply.why_not)
         # Both answers are the bare call. Prose on one side only would be the easiest thing to learn.
         chosen, rejected = reply.turn, Turn("assistant", calls=[action(failed[0])])
-        try:
-            context, prompt_ids, chosen_ids, rejected_ids = self._tokenise(context, chosen, rejected)
-        except UnrenderableError as error:
-            raise DroppedError("the template cannot render it") from error
-        except NoRoomError as error:
-            raise DroppedError("too long") from error
+        layout = lay_out(self._template, context, [chosen, rejected], self._max_length)
+        chosen_ids, rejected_ids = layout.answer_ids
         if chosen_ids == rejected_ids:
             raise DroppedError("identical retry")
         place: dict[str, Any] = {"trace": trace.id, "step": step}
         return (
             Pair(
-                prompt=self._messages(context),
-                chosen=self._messages([chosen]),
-                rejected=self._messages([rejected]),
+                prompt=_messages(layout.window.turns),
+                chosen=_messages([chosen]),
+                rejected=_messages([rejected]),
                 teachers=[self._teacher.name],
                 **place,
             ),
-            TokenPair(prompt_ids=prompt_ids, chosen_ids=chosen_ids, rejected_ids=rejected_ids, **place),
+            TokenPair(
+                prompt_ids=layout.prompt_ids, chosen_ids=chosen_ids, rejected_ids=rejected_ids, **place
+            ),
         )
 
-    def _tokenise(
-        self, context: list[Turn], chosen: Turn, rejected: Turn
-    ) -> tuple[list[Turn], list[int], list[int], list[int]]:
-        template = self._template
 
-        def measure(turns: list[Turn]) -> int:
-            return len(template.encode(template.prompt(turns).text))
-
-        room = self._max_length - max(
-            len(a.ids) for a in self._answers(template.prompt([]), chosen, rejected)
-        )
-        while room > 0:
-            window = fit(context, room, measure, template.count)
-            prompt = template.prompt(window.turns)
-            better, worse = self._answers(prompt, chosen, rejected)
-            prompt_ids = template.prompt_ids(prompt, better)
-            excess = len(prompt_ids) + max(len(better.ids), len(worse.ids)) - self._max_length
-            if excess <= 0:
-                return window.turns, prompt_ids, better.ids, worse.ids
-            room -= excess
-        raise NoRoomError
-
-    def _answers(self, prompt: Prompt, chosen: Turn, rejected: Turn) -> tuple[Answer, Answer]:
-        """In one form after one prompt, or DPO would learn the form."""
-        for as_text in (False, True):
-            better, worse = (
-                self._template.answer(turn, prompt, as_text=as_text) for turn in (chosen, rejected)
-            )
-            if (better.rewritten, better.overhang) == (worse.rewritten, worse.overhang):
-                return better, worse
-        raise UnrenderableError("the two answers need different prompts")
-
-    def _messages(self, turns: list[Turn]) -> list[Message]:
-        """Calls are written out as text, so that any trainer's template shows them."""
-        forms = [Form.NATIVE if turn.role == "system" else Form.TEXT for turn in turns]
-        messages = to_messages(turns, forms)
-        return [{**message, "content": message["content"].replace(BREAK, "")} for message in messages]
+def _messages(turns: list[Turn]) -> list[Message]:
+    """Calls and reasoning are written out as text, so that any trainer's template shows them."""
+    messages = to_messages(turns, [Form.NATIVE if turn.role == "system" else Form.TEXT for turn in turns])
+    return [{**message, "content": message["content"].replace(BREAK, "")} for message in messages]

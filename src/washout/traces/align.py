@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from washout.params.base import EMBEDDED
@@ -12,18 +13,14 @@ from washout.records.examples import AlignedSite, CollateReport
 from washout.records.traces import Trace, Turn
 from washout.traces.guard import check_alignment
 from washout.traces.hints import Hint, Hinter
+from washout.traces.layout import DroppedError, lay_out
 from washout.traces.messages import call_text
 from washout.traces.sites import Site, find_sites
-from washout.traces.template import ChatTemplate, UnrenderableError
+from washout.traces.template import ChatTemplate
 from washout.traces.texts import clipped
-from washout.traces.window import NoRoomError, fit
 
 ADVISED_LENGTH = 1536
 _MISTAKE_CHARACTERS = 160
-
-
-class DroppedError(Exception):
-    """A site gives no example. The message is the reason that is counted."""
 
 
 class Aligner:
@@ -70,43 +67,15 @@ class Aligner:
         step = site.step if self._target == "recovery" else site.mistake.step
         if step is None:
             raise DroppedError("the failed call is not in the log")
-        target = site.trace.turns[step]
-        if not (target.content.strip() or target.reasoning.strip() or target.calls):
+        turn = site.trace.turns[step]
+        if not (turn.content.strip() or turn.reasoning.strip() or turn.calls):
             raise DroppedError("empty target")
         hint = self._hinter.hint(site)
         if hint is None:
             raise DroppedError("no hint")
-        try:
-            return self._tokenise(site, step, hint)
-        except UnrenderableError as error:
-            raise DroppedError("the template cannot render it") from error
-        except NoRoomError as error:
-            raise DroppedError("too long") from error
-
-    def _tokenise(self, site: Site, step: int, hint: Hint) -> tuple[AlignedSite, list[str]]:
-        template, turns = self._template, site.trace.turns
-        note = self._note(site, hint)
-
-        def sides(context: list[Turn]) -> tuple[list[int], list[int], list[int], bool]:
-            plain, hinted = template.prompt(context), template.prompt(_with_note(context, note))
-            answer = template.answer(turns[step], plain)
-            student, teacher = template.prompt_ids(plain, answer), template.prompt_ids(hinted, answer)
-            return student, teacher, answer.ids, plain.rewritten or answer.rewritten
-
-        def measure(context: list[Turn]) -> int:
-            return len(template.encode(template.prompt(_with_note(context, note)).text))
-
-        # The target's length depends a little on what it follows, so the fit is checked on the result.
-        room = self._max_length - len(template.answer(turns[step], template.prompt([])).ids)
-        while room > 0:
-            window = fit(turns[:step], room, measure, template.count)
-            student, teacher, target, rewritten = sides(window.turns)
-            excess = max(len(student), len(teacher)) + len(target) - self._max_length
-            if excess <= 0:
-                break
-            room -= excess
-        else:
-            raise NoRoomError
+        add_hint = partial(_with_note, note=self._note(site, hint))
+        layout = lay_out(self._template, site.trace.turns[:step], [turn], self._max_length, add_hint)
+        student, teacher, (target,) = layout.prompt_ids, layout.hinted_ids, layout.answer_ids
         aligned = AlignedSite(
             student_ids=student + target,
             teacher_ids=teacher + target,
@@ -120,9 +89,9 @@ class Aligner:
         )
         check_alignment(aligned)
         changes = {
-            "middle turns left out": window.left_out,
-            "long turns clipped": window.is_clipped,
-            "written out as text for the template": rewritten,
+            "middle turns left out": layout.window.left_out,
+            "long turns clipped": layout.window.is_clipped,
+            "written out as text for the template": layout.rewritten,
         }
         return aligned, [change for change, happened in changes.items() if happened]
 

@@ -13,6 +13,7 @@ from washout.records.traces import FileCounts, IngestReport, SkippedFile, Trace
 from washout.tables import hub_rows
 from washout.traces.files import KEY, hub_names, named_files
 from washout.traces.readers import read_traces
+from washout.traces.redact import Redactor
 from washout.traces.rows import Rows, UnreadableError, plain_row
 from washout.traces.sites import find_sites
 
@@ -27,50 +28,57 @@ class Corpus:
         self._files = named_files(params.paths, root)
         self._datasets = hub_names(params.paths, root)
         self._full_paths = full_paths
+        self._name = ""
         self._names: Counter[str] = Counter()
         self._kinds: Counter[str] = Counter()
         self._warnings = 0
+        self._redactor = Redactor() if params.redact else None
         self.report = IngestReport()
 
     def __iter__(self) -> Iterator[Trace]:
-        for path, name in self._files.items():
-            counts = FileCounts(
-                path=self._label(str(path) if self._full_paths else name.as_posix()), format=""
-            )
-            yield from self._read(Rows(path, partial(_note_bad_line, counts)), counts)
+        for path, name in self._files:
+            counts = self._open(name, shown=path if self._full_paths else None)
+            yield from self._read(Rows(Path(path), partial(_note_bad_line, counts)), counts)
         for dataset in self._datasets:
-            counts = FileCounts(path=self._label(dataset), format="")
+            counts = self._open(dataset)
             yield from self._read(map(plain_row, hub_rows(dataset, KEY)), counts)
         self._finish()
 
-    def _label(self, name: str) -> str:
+    def _open(self, name: str, shown: str | None = None) -> FileCounts:
+        """A file's name can hold a home folder's, and two files can share a name."""
         name = name.encode(errors="replace").decode()
+        name = self._redactor.text(name) if self._redactor else name
         self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name} ({self._names[name]})"
+        self._name = name if self._names[name] == 1 else f"{name} ({self._names[name]})"
+        return FileCounts(path=shown.encode(errors="replace").decode() if shown else self._name, format="")
 
     def _read(self, rows: Iterable[Any], counts: FileCounts) -> Iterator[Trace]:
-        reason = "holds no turn of a conversation"
+        reason = "line 1: holds no turn of a conversation"
         try:
             counts.format, traces = read_traces(rows)
             for trace in traces:
-                trace.id = f"{counts.path}#{counts.traces}"
+                trace.id = f"{self._name}#{counts.traces}"
+                if self._redactor:
+                    self._redactor.trace(trace)
                 self._count(trace, counts)
-                yield self._cleaned(trace)
+                if not self._params.keep_reasoning:
+                    for turn in trace.turns:
+                        turn.reasoning = ""
+                yield trace
         except UnreadableError as error:
             reason = str(error)
             if counts.format and not reason.startswith("line"):
                 reason = f"line {getattr(rows, 'line', counts.traces + 1)}: {reason}"
             if counts.traces:
                 counts.bad_line_count += 1
-                counts.bad_lines.append(f"{reason}; the rest of the file was not read")
+                counts.bad_lines += (f"{reason}; the rest of the file was not read",)
         if counts.traces:
             self.report.files.append(counts)
             for line in counts.bad_lines:
                 self._warn(f"{counts.path}: left out {line}")
         else:
-            reason = "; ".join(
-                [*counts.bad_lines[:1], reason.removeprefix("line 1: " * bool(counts.bad_lines))]
-            )
+            if counts.bad_lines:
+                reason = counts.bad_lines[0] if not counts.format else f"{counts.bad_lines[0]}; {reason}"
             self.report.skipped.append(SkippedFile(path=counts.path, reason=reason))
             self._warn(f"skipped {counts.path}: {reason}")
 
@@ -89,12 +97,6 @@ class Corpus:
                 bool(turn.reasoning) and not turn.content.strip() and not turn.calls for turn in targets
             )
 
-    def _cleaned(self, trace: Trace) -> Trace:
-        if not self._params.keep_reasoning:
-            for turn in trace.turns:
-                turn.reasoning = ""
-        return trace
-
     def _warn(self, message: str) -> None:
         self._warnings += 1
         if self._warnings <= _LISTED:
@@ -103,6 +105,7 @@ class Corpus:
     def _finish(self) -> None:
         report = self.report
         report.error_kinds = dict(sorted(self._kinds.items()))
+        report.redacted = dict(sorted(self._redactor.counts.items())) if self._redactor else {}
         if not report.files:
             first = report.skipped[0]
             others = f" and {len(report.skipped) - 1} more" if len(report.skipped) > 1 else ""
@@ -122,4 +125,4 @@ class Corpus:
 def _note_bad_line(counts: FileCounts, number: int, reason: str) -> None:
     counts.bad_line_count += 1
     if len(counts.bad_lines) < _LISTED:
-        counts.bad_lines.append(f"line {number}: {reason}")
+        counts.bad_lines += (f"line {number}: {reason}",)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from washout.records.traces import Call, Turn
+from washout.traces.patterns import PatternSet
 
 REFUSED, INTERRUPTED, CANCELLED = "user_refusal", "user_interruption", "cancelled"
 NOT_THE_CALLS_FAULT = (REFUSED, INTERRUPTED, CANCELLED)
@@ -18,8 +19,16 @@ class Failure:
     result: Turn
     call: Call | None
     """None where the log holds an answer and not the call."""
-    evidence: str
-    """The line of the result that says what went wrong, if one does."""
+
+    @property
+    def evidence(self) -> str:
+        """The line of the result that says what went wrong, if one does."""
+        if self.kind in NOT_THE_CALLS_FAULT:
+            return ""
+        excerpt = excerpt_of(self.result)
+        if self.kind == UNKNOWN and len(excerpt) <= _EVIDENCE:
+            return excerpt
+        return _last_line_with(dict(_KINDS).get(self.kind, _COMPLAINT), excerpt)
 
 
 _STOPPED = re.compile(
@@ -27,42 +36,37 @@ _STOPPED = re.compile(
     rf"(?P<{REFUSED}>The user doesn't want to|(?:The )?[Uu]ser (?:rejected|denied|declined|refused)"
     r"|Permission to use .{1,200} (?:has been|was) denied|(?:exec command|patch) rejected by user"
     r"|Action (?:was )?rejected)"
-    rf"|(?P<{INTERRUPTED}>\[Request interrupted|Interrupted by user|(?:Wall time: .{{1,20}}\n)?aborted(?: by user|$))"
+    rf"|(?P<{INTERRUPTED}>\[Request interrupted|Interrupted by user"
+    r"|(?:Wall time: .{1,20}\n)?aborted(?: by user|$))"
     rf"|(?P<{CANCELLED}>Sibling tool call errored|Cancelled: parallel tool call))"
 )
 
 # How tools that have no exit code announce a failure: at the very start of their answer.
 _OPENS_WITH_FAILURE = re.compile(
-    r"\s*(?:<tool_use_error>|(?:OBSERVATION:\s+)?(?:Error|ERROR|error|fatal)(?::| executing| validating| calling)"
+    r"\s*(?:<tool_use_error>"
+    r"|(?:OBSERVATION:\s+)?(?:Error|ERROR|error|fatal)(?::| executing| validating| calling)"
     r"|\{\s*[\"']error[\"']:\s*[\"'{](?![\"'}])|Your proposed edit has introduced new syntax error"
     r"|apply_patch verification failed|No replacement was performed|(?:File|Directory) \S+ not found"
     r"|\[Your proposed edit|\[Error|EXECUTION TIMED OUT|Script failed|failed to parse function arguments"
     r"|\w+ failed: |Exit code:? -?[1-9]|<returncode>-?[1-9])"
 )
 
-# How a command's output ends when it failed. Each pattern has a plain word, looked for first because
-# most results succeed and a substring search is many times faster.
-_FAILURE_SIGNS = [
-    (word, re.compile(pattern, re.MULTILINE))
-    for word, pattern in [
-        ("Traceback (", r"^\W{0,8}Traceback \(most recent call last\)"),
-        ("Error", r"^(?:E +|Uncaught )?(?:\w+\.){0,6}[A-Z]\w{0,40}Error(?: \[\w+\])?: "),
-        (" failed", r"^(?:=+ | *Tests?(?: Files| Suites)?:? +)?[1-9]\d* failed\b|^test result: FAILED"),
-        ("FAIL", r"^(?:FAILED (?:\(|\S+::)|--- FAIL: |FAIL\s+\S)"),
-        (" fail\n", r"^ *[1-9]\d* fail$"),
-        (" failing", r"^ *[1-9]\d* failing$"),
-        (
-            "error",
-            r"^\S+(?::\d+:\d+:|\(\d+,\d+\):) (?:fatal )?error\b|^error\[E\d+\]|^npm error |^=+ \d+ errors? in ",
-        ),
-        ("not found", r"^\S+: (?:line \d+: |\d+: )?(?:\S+: (?:command )?not found$|command not found: )"),
-        ("No such file", r"^[\w./-]+: .{0,300}No such file or directory"),
-        ("Permission denied", r"^[\w./-]+: .{0,300}Permission denied$"),
-        ("fatal: ", r"^fatal: "),
-        ("xit code", r"^\W?(?:Command finished with e|Command failed with e|E)xit code:? -?[1-9]\d*\W?$"),
-        ("*** ", r"^make(?:\[\d+\])?: \*\*\* "),
+# How a command's output ends when it failed.
+_FAILURE_SIGNS = PatternSet(
+    f"(?m){pattern}"
+    for pattern in [
+        r"^\W{0,8}Traceback \(most recent call last\)",
+        r"^(?:E +|Uncaught )?(?:\w+\.)*[A-Z]\w*Error(?: \[\w+\])?: ",
+        r"^(?:=+ | *Tests?(?: Files| Suites)?:? +)?[1-9]\d* failed\b|^test result: FAILED",
+        r"^(?:FAILED (?:\(|\S+::)|--- FAIL: |FAIL\s+\S)|^ *[1-9]\d* fail(?:ing)?\r?$|^=+ \d+ errors? in ",
+        r"^\S+(?::\d+:\d+:|\(\d+,\d+\):) (?:fatal )?error\b|^error\[E\d+\]|^npm (?:error|ERR!) ",
+        r"^\S+: (?:line \d+: |\d+: )?(?:\S+: (?:command )?not found\r?$|command not found: )",
+        r"^[\w./-]+: .*(?:No such file or directory|Permission denied\r?$)",
+        r"^\W?(?:(?:The command completed|Command (?:finished|failed)|Process exited) with (?:exit )?code"
+        r"|[Ee]xit (?:code|status)):? -?[1-9]\d*\W*$",
+        r"^fatal: |^make(?:\[\d+\])?: \*\*\* ",
     ]
-]
+)
 
 # What these print is somebody's file or page, and an error in it is not their own.
 _VIEWING_TOOL = re.compile(
@@ -91,18 +95,22 @@ _OWN_COMPLAINT = re.compile(r"^(?:cat|head|tail|sed|nl|grep|rg|ls|wc|bash|fatal)
 
 # The first kind that matches wins, so causes come before their symptoms.
 _KINDS = [
-    (kind, re.compile(pattern, re.IGNORECASE | re.MULTILINE))
+    (kind, f"(?im){pattern}")
     for kind, pattern in [
         ("timeout", r"timed out|TimeoutE|time limit exceeded"),
-        ("unread_file", r"has not been read yet|modified since (?:it was )?read"),
+        ("unread_file", r"has not been read yet|modified since (?:it was )?read|unexpectedly modified"),
         (
             "edit_mismatch",
             r"to replace not found|matches of the string to replace|No replacement was performed"
-            r"|verification failed|Failed to find (?:expected lines|context)|patch does not apply|Hunk #\d+ FAILED",
+            r"|verification failed|Failed to find (?:expected lines|context)"
+            r"|patch does not apply|Hunk #\d+ FAILED",
         ),
         ("unknown_tool", r"No such tool|unknown (?:tool|function)|tool \S+ (?:not found|does not exist)"),
         ("missing_module", r"ModuleNotFoundError|No module named|Cannot find (?:module|package)"),
-        ("syntax_error", r"SyntaxError|IndentationError|syntax error|parse error|unexpected EOF"),
+        (
+            "syntax_error",
+            r"SyntaxError|IndentationError|syntax error|parse error|unexpected EOF|: unmatched ",
+        ),
         (
             "test_failure",
             r"\b[1-9]\d* (?:tests? )?fail(?:ed|ing)?\b|^FAILED |^(?:--- )?FAIL\b|AssertionError",
@@ -110,9 +118,13 @@ _KINDS = [
         ("command_not_found", r"command not found|^\S+: \d+: \S+: not found|is not recognized as an? "),
         (
             "file_not_found",
-            r"No such file|(?:file|path|directory)\b.{0,200}(?:not found|does not exist)|ENOENT",
+            r"No such file|(?:file|path|directory)\b.*(?:not found|does not exist)|ENOENT",
         ),
         ("permission_denied", r"Permission denied|EACCES|Operation not permitted"),
+        (
+            "git_conflict",
+            r"^CONFLICT \(|could not apply \w+|failed to push some refs|possible to fast-forward",
+        ),
         ("too_large", r"exceeds maximum|too (?:large|long)\b"),
         (
             "bad_arguments",
@@ -121,17 +133,15 @@ _KINDS = [
         ),
         ("network", r"Connection refused|Could not resolve|ECONNREFUSED|status code [45]\d\d|HTTP [45]\d\d"),
         ("build_error", r"error TS\d+|error\[E\d+\]|:\d+:\d+: (?:fatal )?error|^make\S*: \*\*\*"),
-        ("exception", r"(?-i:^(?:\w+\.){0,6}[A-Z]\w{0,40}(?:Error|Exception)\b)|^Traceback \(most"),
+        ("exception", r"(?-i:^(?:\w+\.)*[A-Z]\w*(?:Error|Exception)\b)|^Traceback \(most"),
     ]
 ]
-_COMPLAINT = re.compile(
-    r"error|fatal|fail|cannot|can't|unable|invalid|denied|not found|not allowed|must", re.I
-)
-_WRAPPING = re.compile(
-    r"</?(?:tool_use_error|output|returncode)>(?:-?\d+</returncode>)?|\x1b\[[0-9;]*m"
-    r"|^(?:Exit code:? -?\d+|Process exited with code -?\d+|Output:)$"
-    r"|^(?:Chunk ID|Wall time|Original token count|Total output lines): .*",
-    re.MULTILINE,
+_KIND_SIGNS = PatternSet(pattern for _, pattern in _KINDS)
+_COMPLAINT = r"(?i)error|fatal|fail|cannot|can't|unable|invalid|denied|not found|not allowed|must"
+_WRAPPING = re.compile(r"</?(?:tool_use_error|output|returncode)>(?:-?\d+</returncode>)?|\x1b\[[0-9;]*m")
+_HEADER = re.compile(
+    r"(?:(?:Exit code:? -?\d+|Process exited with code -?\d+|Output:"
+    r"|(?:Chunk ID|Wall time|Original token count|Total output lines): .*)(?:\n|$))*"
 )
 
 
@@ -139,22 +149,28 @@ def failure_of(result: Turn, call: Call | None) -> Failure | None:
     text = result.content
     stopped = _STOPPED.match(text)
     if stopped or result.refused:
-        return Failure(str(stopped.lastgroup) if stopped else REFUSED, result, call, "")
+        return Failure(str(stopped.lastgroup) if stopped else REFUSED, result, call)
     if not (result.is_error or _reads_as_failure(result, call)):
         return None
-    excerpt = text if len(text) <= _OPENING + _ENDING else f"{text[:_OPENING]}\n{text[-_ENDING:]}"
-    excerpt = _WRAPPING.sub("", excerpt).strip()
+    excerpt = excerpt_of(result)
     if not excerpt:
-        return Failure("no_output", result, call, "")
-    for kind, pattern in _KINDS:
-        if line := _last_line_with(pattern, excerpt):
-            return Failure(kind, result, call, line)
-    return Failure(UNKNOWN, result, call, _last_line_with(_COMPLAINT, excerpt))
+        return Failure("no_output", result, call)
+    kinds = _KIND_SIGNS.matching(excerpt.encode())
+    return Failure(_KINDS[kinds[0]][0] if kinds else UNKNOWN, result, call)
+
+
+def excerpt_of(result: Turn) -> str:
+    """The start and the end of a result, without what the harness wrapped around it."""
+    text = result.content
+    if len(text) > _OPENING + _ENDING:
+        text = f"{text[:_OPENING]}\n{text[-_ENDING:]}"
+    header = _HEADER.match(text)
+    return _WRAPPING.sub("", text[header.end() if header else 0 :]).strip()
 
 
 def command_of(call: Call) -> str:
     command = call.arguments.get("command") or call.arguments.get("cmd") or ""
-    return str(command[-1]) if isinstance(command, list) else str(command)
+    return str(command[-1]) if command and isinstance(command, list) else str(command)
 
 
 def _reads_as_failure(result: Turn, call: Call | None) -> bool:
@@ -163,10 +179,12 @@ def _reads_as_failure(result: Turn, call: Call | None) -> bool:
     if call and _VIEWING_TOOL.search(call.name) and call.name != "write_stdin":
         return False
     ending = result.content[-_ENDING:]
-    signs = [pattern for word, pattern in _FAILURE_SIGNS if word in ending]
-    if signs and call and _only_views(command_of(call)):
-        ending = "\n".join(_OWN_COMPLAINT.findall(ending)) if ending.count("\n") < 10 else ""
-    return any(pattern.search(ending) for pattern in signs)
+    if not _FAILURE_SIGNS.matching(ending.encode()):
+        return False
+    if call and _only_views(command_of(call)):
+        complaints = _OWN_COMPLAINT.findall(ending) if ending.count("\n") < 10 else []
+        return bool(_FAILURE_SIGNS.matching("\n".join(complaints).encode()))
+    return True
 
 
 def _only_views(command: str) -> bool:
@@ -179,8 +197,8 @@ def _only_views(command: str) -> bool:
     )
 
 
-def _last_line_with(pattern: re.Pattern[str], text: str) -> str:
-    matches = list(pattern.finditer(text))
+def _last_line_with(pattern: str, text: str) -> str:
+    matches = list(re.finditer(pattern, text))
     if not matches:
         return ""
     found = matches[-1].start()

@@ -19,33 +19,34 @@ _NEVER_TRACES = {".git", ".dvc", ".venv", ".washout", "__pycache__", "node_modul
 
 def trace_files(paths: Sequence[str], root: Path) -> list[Path]:
     """The local files that the entries name, each once, sorted."""
-    return sorted(named_files(paths, root))
+    return [Path(file) for file, _ in named_files(paths, root)]
 
 
 def hub_names(paths: Sequence[str], root: Path) -> list[str]:
     return [entry for entry in dict.fromkeys(paths) if _is_hub(entry, root)]
 
 
-def named_files(paths: Sequence[str], root: Path) -> dict[Path, Path]:
+def named_files(paths: Sequence[str], root: Path) -> list[tuple[str, str]]:
     """Each file, with its name below the folder that was asked for: a name that says nothing of this
-    machine, and so may be stored."""
+    machine, and so may be stored. They are strings because there may be very many."""
     if not paths:
         raise InputError(f"{KEY} is empty. Name trace files or folders, or `{EMBEDDED}`.")
-    found: dict[Path, tuple[Path, Path]] = {}
+    found: dict[str, tuple[str, str]] = {}
     for entry in paths:
         if not _is_hub(entry, root):
             for file, name in _files_of(entry, root):
-                found.setdefault(file.resolve(), (file, name))
-    return dict(sorted(found.values()))
+                found.setdefault(os.path.realpath(file), (str(file), name.as_posix()))
+    return sorted(found.values())
 
 
 def _is_hub(entry: str, root: Path) -> bool:
     return entry != EMBEDDED and not glob.has_magic(entry) and is_hub_name(entry, root)
 
 
-def _files_of(entry: str, root: Path) -> list[tuple[Path, Path]]:
+def _files_of(entry: str, root: Path) -> Iterator[tuple[Path, Path]]:
     if entry == EMBEDDED:
-        return [(EMBEDDED_FILE, Path(EMBEDDED))]
+        yield EMBEDDED_FILE, Path(EMBEDDED)
+        return
     written = os.path.expanduser(entry)  # noqa: PTH111 - Path.expanduser raises on an unknown `~name`.
     path = root / written
     if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long.
@@ -56,10 +57,12 @@ def _files_of(entry: str, root: Path) -> list[tuple[Path, Path]]:
         matches = [root / name for name in sorted(names)]
     else:
         raise InputError(f"{KEY}: there is no file or folder {path}. Check the spelling.")
-    files = [file for match in matches for file in _walk(match)]
-    if not files:
+    file = None
+    for match in matches:
+        for file in _walk(match):
+            yield file, file.relative_to(base)
+    if file is None:
         raise InputError(f"{KEY}: found no file in {path}. Name the place where the agent keeps its logs.")
-    return [(file, file.relative_to(base)) for file in files]
 
 
 def _walk(path: Path) -> Iterator[Path]:

@@ -8,14 +8,15 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from washout.errors import InputError
 from washout.params.traces import CollateParams
-from washout.records.traces import Turn
-from washout.teachers.base import Question, Teacher
+from washout.teachers.base import Teacher
 from washout.traces import failures
+from washout.traces.judge import from_judge
 from washout.traces.messages import call_text
 from washout.traces.sites import Site, attempts
 from washout.traces.texts import clipped
@@ -39,6 +40,7 @@ _ADVICE = {
     "command_not_found": "There is no such command. Call the tool with the right command name.",
     "file_not_found": "The path is wrong. Call the tool with a path that exists.",
     "permission_denied": "That is not permitted. Call the tool in a way that needs no such right.",
+    "git_conflict": "The histories differ. Bring in the other changes and resolve conflicts first.",
     "too_large": "That is too much at once. Call the tool for a smaller part.",
     "bad_arguments": "An argument is wrong. Call the tool with the arguments that it accepts.",
     "network": "The address does not answer. Check it, and call the tool with one that does.",
@@ -75,19 +77,10 @@ def from_sibling(site: Site) -> str | None:
     return f"This attempt works: {clipped(min(worked)[2], _QUOTED_CHARACTERS)}" if worked else None
 
 
-def judge_layer(judge: Teacher) -> Layer:
-    def from_judge(site: Site) -> str | None:
-        failure = site.failure
-        call = call_text(failure.call) if failure.call else "(not recorded)"
-        request = (
-            f"An agent's tool call failed.\n\n{clipped(call, _QUOTED_CHARACTERS)}\n\n"
-            f"Result:\n{clipped(failure.result.content, 2 * _QUOTED_CHARACTERS)}\n\n"
-            "In one sentence, tell the agent what to do differently."
-        )
-        reply = judge.answer(Question([Turn("user", request)]))
-        return reply.turn.content if reply.turn else None
-
-    return from_judge
+def from_output(site: Site) -> str | None:
+    """The last resort, where no line of a long result stands out."""
+    output = failures.excerpt_of(site.failure.result)
+    return f"The call fails, and its output ends: {output[-_QUOTED_CHARACTERS // 2 :]}" if output else None
 
 
 class Hinter:
@@ -96,9 +89,10 @@ class Hinter:
             "template": from_template,
             "error_text": from_error_text,
             "sibling": from_sibling,
+            "output": from_output,
         }
         if judge:
-            builtin["judge"] = judge_layer(judge)
+            builtin["judge"] = partial(from_judge, judge)
         self._layers = {spec: _guarded(spec, _load(spec, root)[1]) for spec in params.hint_layers}
         self._layers |= {name: builtin[name] for name in params.builtin_hints if name in builtin}
 

@@ -211,7 +211,8 @@ def _parse_leniently(data: bytes) -> list[Any]:
     except UnicodeDecodeError:
         text = re.sub("[\udc80-\udcff]", _from_code_page, data.decode(errors="surrogateescape"))
     decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
-    values, position = [], _skip_space(text, 0)
+    values: list[Any] = []
+    position = _skip_space(text, 0)
     try:
         while position < len(text) or not values:
             value, position = decoder.raw_decode(text, position)

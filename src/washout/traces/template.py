@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from itertools import count
-from os.path import commonprefix
 from typing import Any
 
 from washout.errors import InputError
@@ -22,7 +21,8 @@ from washout.traces.messages import BREAK, Form, alternating, to_messages
 from washout.traces.texts import edited, texts_of
 
 # Some templates print today's date, which would make the same input give other tokens tomorrow.
-_TEMPLATE_DATE = datetime(2025, 1, 1)
+_TODAY = re.compile(r"""strftime_now\((["'])([^"']*)\1\)""")
+_DATE = datetime(2025, 1, 1)
 _MARKUP = r"<\|[^\s|<>]{1,40}\|>|</?(?:think|tool_call|tool_response)>"
 _MARKER = re.compile(r"zq\d+x\d+qz")
 _QUESTION = Turn("user", "Go.")
@@ -51,9 +51,12 @@ class Answer:
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, **options: Any) -> None:
+        """`options` are variables for the template."""
+        self._options = options
         self._tokenizer = tokenizer
-        self._control = _control_tokens(tokenizer)
+        self._source = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
+        self._control = _control_tokens(tokenizer, self._source)
         self._first_forms: dict[tuple[bool, bool, int], Form] = {}
         self.count = lru_cache(maxsize=4096)(lambda text: len(self.encode(text)))
         try:
@@ -105,7 +108,9 @@ class ChatTemplate:
         before, last_words, generation = opening.rpartition(lead[-1].content)
         start = whole.find(last_words, max(0, whole.find(_QUESTION.content)))
         rest = whole[start + len(last_words) :]
-        shared = len(commonprefix([generation, rest]))
+        shared = next(
+            place for place in range(len(generation), -1, -1) if rest.startswith(generation[:place])
+        )
         if shared < len(generation):
             tags = re.finditer(r"<[^<>]*>|\[[^\[\]]*\]|\w+", generation)
             shared = next((tag.start() for tag in tags if tag.start() < shared < tag.end()), shared)
@@ -164,7 +169,8 @@ class ChatTemplate:
                 messages,
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
-                strftime_now=_TEMPLATE_DATE.strftime,
+                chat_template=self._source,
+                **self._options,
             )
         except Exception as error:  # A template is a program, and can raise anything.
             raise UnrenderableError(str(error)) from error
@@ -175,11 +181,9 @@ class ChatTemplate:
         return self._control.sub(lambda token: token[0][0] + BREAK + token[0][1:], text.replace(BREAK, ""))
 
 
-def _control_tokens(tokenizer: Any) -> re.Pattern[str]:
+def _control_tokens(tokenizer: Any, source: str) -> re.Pattern[str]:
     added = tokenizer.added_tokens_decoder.values()
-    tokens = {
-        token.content for token in added if token.special or token.content in str(tokenizer.chat_template)
-    }
+    tokens = {token.content for token in added if token.special or token.content in source}
     tokens |= set(tokenizer.all_special_tokens)
     spelt = sorted(
         (token for token in tokens if len(token.strip()) > 1), key=lambda token: (-len(token), token)

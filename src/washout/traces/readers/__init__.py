@@ -7,18 +7,25 @@ from types import ModuleType
 from typing import Any
 
 from washout.records.traces import Trace
-from washout.traces.readers import claude_code, openai_chat
+from washout.traces.readers import atif, claude_code, codex, mini_swe_agent, openai_chat, openhands, swe_agent
 from washout.traces.rows import UnreadableError
 
 # The more a format's mark proves, the earlier it is asked.
 _READERS: dict[str, ModuleType] = {
+    "atif": atif,
+    "swe_agent": swe_agent,
+    "codex": codex,
     "claude_code": claude_code,
+    "mini_swe_agent": mini_swe_agent,
+    "openhands": openhands,
     "openai_chat": openai_chat,
 }
 FORMATS = tuple(_READERS)
 
 _MOST_ROWS_BEFORE_A_MARK = 10_000
-_ROWS_COMPARED = 8
+# The first row that some format claims need not be the one that proves most.
+_ROWS_COMPARED = 4
+_LOOSE_MESSAGES_COMPARED = 200
 
 
 def read_traces(rows: Iterable[Any]) -> tuple[str, Iterator[Trace]]:
@@ -27,10 +34,10 @@ def read_traces(rows: Iterable[Any]) -> tuple[str, Iterator[Trace]]:
     for row in islice(rest, _MOST_ROWS_BEFORE_A_MARK):
         head.append(row)
         if any(reader.detect(row) for reader in _READERS.values()):
-            head += islice(rest, _ROWS_COMPARED)
+            head += islice(rest, _LOOSE_MESSAGES_COMPARED if "role" in row else _ROWS_COMPARED)
             break
     for name, reader in _READERS.items():
-        if any(map(reader.detect, head[-_ROWS_COMPARED - 1 :])):
+        if any(map(reader.detect, head)):
             return name, _labelled(reader.read(chain(head, rest)), name, reader.ONE_SESSION)
     raise UnreadableError(f"line 1: JSON, but in none of the formats {', '.join(FORMATS)}")
 

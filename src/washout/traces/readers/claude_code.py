@@ -38,7 +38,17 @@ class _Node:
 
     turns: list[Turn]
     is_side: bool
+    parent: "_Node | None"
+    depth: int
     children: list["_Node"] = field(default_factory=list)
+
+    def or_descendant(self, node: "_Node | None") -> "_Node":
+        """Where the conversation stands after a late row of this message. A message that the user typed
+        while the model was writing lies between its rows, and is no branch."""
+        ancestor = node
+        while ancestor and ancestor.depth > self.depth:
+            ancestor = ancestor.parent
+        return node if node and ancestor is self else self
 
 
 class _Tree:
@@ -90,7 +100,7 @@ class _Tree:
         uses = [block for block in blocks if block.get("type") == "tool_use"]
         calls = [fields.call(use.get("name"), use.get("input"), use.get("id")) for use in uses]
         if calls and all(call.id in self._by_call for call in calls):
-            return self._by_call[calls[0].id]
+            return self._by_call[calls[0].id].or_descendant(parent)
         message_id = fields.string(message.get("id"))
         node = self._by_message.get(message_id)
         if node is None:
@@ -106,7 +116,7 @@ class _Tree:
                 turn.calls.append(call)
                 if call.id:
                     self._by_call[call.id] = node
-        return node
+        return node.or_descendant(parent)
 
     def _add_user(
         self, row: dict[str, Any], message: dict[str, Any], parent: _Node | None, is_side: bool
@@ -125,7 +135,7 @@ class _Tree:
         call_id = fields.identifier(block.get("tool_use_id"))
         caller = self._by_call.get(call_id)
         if call_id in self._answered:
-            return caller or parent
+            return caller.or_descendant(parent) if caller else parent
         if call_id:
             self._answered.add(call_id)
         failed = block.get("is_error") is True
@@ -133,10 +143,10 @@ class _Tree:
         if caller is None:
             return self._attach(result, parent, is_side)
         caller.turns.append(result)
-        return caller
+        return caller.or_descendant(parent)
 
     def _attach(self, turn: Turn, parent: _Node | None, is_side: bool) -> _Node:
-        node = _Node([turn], is_side)
+        node = _Node([turn], is_side, parent, parent.depth + 1 if parent else 0)
         (parent.children if parent else self._roots).append(node)
         return node
 

@@ -35,7 +35,7 @@ def mappings(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def exit_code(value: Any) -> int | None:
+def integer(value: Any) -> int | None:
     if isinstance(value, str) and len(value) < 12 and value.removeprefix("-").isdecimal():
         return int(value)
     if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 2**63:
@@ -67,6 +67,10 @@ def output(content: Any) -> str:
     if all(isinstance(part, str) or "type" in mapping(part) or "text" in mapping(part) for part in parts):
         return text(content)
     return json.dumps(shallow(content), ensure_ascii=False)
+
+
+def thinking(blocks: list[dict[str, Any]]) -> str:
+    return joined(*(string(block.get("thinking")) for block in blocks))
 
 
 def joined(*texts: str) -> str:

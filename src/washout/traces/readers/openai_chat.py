@@ -51,7 +51,7 @@ def _is_message(value: Any) -> bool:
 def turns_of(message: dict[str, Any]) -> list[Turn]:
     role, content = message["role"].lower(), message.get("content")
     if role in ("assistant", "ai", "model"):
-        return [Turn("assistant", fields.text(content), _reasoning(message), _calls(message))]
+        return [Turn("assistant", fields.text(content), reasoning_of(message), _calls(message))]
     if role in ("tool", "function", "ipython"):
         return [Turn("tool", fields.output(content), call_id=fields.identifier(message.get("tool_call_id")))]
     if role in ("system", "developer"):
@@ -63,13 +63,13 @@ def turns_of(message: dict[str, Any]) -> list[Turn]:
     return results if results and not said else [*results, Turn("user", said)]
 
 
-def _reasoning(message: dict[str, Any]) -> str:
+def reasoning_of(message: dict[str, Any]) -> str:
     blocks = _blocks(message.get("content"), "thinking") or fields.mappings(message.get("thinking_blocks"))
     return (
         fields.string(message.get("reasoning_content"))
         or fields.string(message.get("reasoning"))
         or fields.string(message.get("thinking"))
-        or fields.joined(*(fields.string(block.get("thinking")) for block in blocks))
+        or fields.thinking(blocks)
     )
 
 
