@@ -131,7 +131,8 @@ def measure(mode: str, folder: Path) -> dict:
                             json.loads(line)
         else:
             params = TracesParams(paths=[str(folder)], redact=mode == "ingest_redacted")
-            ingest.run(Job(folder, Path(out), {}, {}, tracker=None), traces=params)
+            job = Job(root=folder, out=Path(out), scratch=Path(out), inputs={}, models={}, tracker=None)
+            ingest.run(job, traces=params)
         seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return {"seconds": round(seconds, 3), "peak_mb": round(peak)}

@@ -34,8 +34,8 @@ def _align(args: argparse.Namespace) -> None:
     from washout.records.store import write_records
     from washout.traces.align import Aligner
     from washout.traces.corpus import Corpus
-    from washout.traces.files import trace_files
     from washout.traces.hints import Hinter
+    from washout.traces.readers import is_trace_file
     from washout.traces.texts import tally
 
     if args.max_len < 1:
@@ -43,8 +43,8 @@ def _align(args: argparse.Namespace) -> None:
     if not all(args.paths):
         raise InputError("A PATH is empty. Name trace files or folders.")
     corpus = Corpus(TracesParams(paths=args.paths), Path(), full_paths=True)
-    if args.dump and args.dump.resolve() in map(Path.resolve, trace_files(args.paths, Path())):
-        raise InputError(f"--dump {args.dump} is among the traces to read. Write it somewhere else.")
+    if args.dump and args.dump.is_file() and is_trace_file(args.dump):
+        raise InputError(f"--dump {args.dump} would overwrite a trace. Name another file.")
     template = args.chat_template and _read_template(args.chat_template)
     source = resolve_model(args.model, key="--model")
     tokenizer = load_tokenizer(source)

@@ -52,6 +52,8 @@ class Trace(Record):
     """This many leading turns belong to an earlier branch, and are counted and trained on there."""
     tools: list[dict[str, Any]] = Field(default_factory=list)
     """Definitions of the tools on offer, where the log has them."""
+    unknown_roles: int = 0
+    """Messages whose role no reader knows. They are kept as notes from the harness."""
 
 
 @dataclass(slots=True)
@@ -63,6 +65,7 @@ class FileCounts:
     tool_results: int = 0
     explicit_errors: int = 0
     recovery_sites: int = 0
+    unknown_roles: int = 0
     bad_line_count: int = 0
     bad_lines: tuple[str, ...] = ()
     """The first few lines that were left out, each with its number and the reason."""

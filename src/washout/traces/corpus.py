@@ -76,6 +76,11 @@ class Corpus:
             self.report.files.append(counts)
             for line in counts.bad_lines:
                 self._warn(f"{counts.path}: left out {line}")
+            if counts.unknown_roles:
+                self._warn(
+                    f"{counts.path}: {counts.unknown_roles} messages have an unknown role. If they are the "
+                    "model's or a tool's, rename it to assistant or tool."
+                )
         else:
             if counts.bad_lines:
                 reason = counts.bad_lines[0] if not counts.format else f"{counts.bad_lines[0]}; {reason}"
@@ -86,6 +91,7 @@ class Corpus:
         own = trace.turns[trace.inherited :]
         sites = find_sites(trace)
         counts.traces += 1
+        counts.unknown_roles += trace.unknown_roles
         counts.tool_calls += sum(len(turn.calls) for turn in own)
         counts.tool_results += sum(turn.role == "tool" for turn in own)
         counts.explicit_errors += sum(turn.is_error for turn in own)

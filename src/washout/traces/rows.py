@@ -6,7 +6,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -36,8 +36,9 @@ class UnreadableError(Exception):
 
 
 class _BadJsonError(Exception):
-    def __init__(self, reason: str, line: int = 1) -> None:
-        self.reason, self.line = reason, line
+    def __init__(self, reason: str, line: int = 1, whole: Sequence[Any] = ()) -> None:
+        """`whole` are the values that ended before the fault."""
+        self.reason, self.line, self.whole = reason, line, list(whole)
 
 
 class Rows:
@@ -128,7 +129,10 @@ class Rows:
             if rows[0][1].strip() not in (b"[", b"{") and any(_is_row(line) for _, line in rows):
                 yield from self._each_line(iter(rows))  # JSON Lines after all, with a damaged opening.
                 return
-            raise UnreadableError(f"line {error.line}: {error.reason}") from None
+            if not (error.whole and isinstance(error.whole[0], dict | list)):
+                raise UnreadableError(f"line {error.line}: {error.reason}") from None
+            self._on_bad_line(error.line, error.reason)
+            values = error.whole
         yield from values[0] if len(values) == 1 and isinstance(values[0], list) else values
 
 
@@ -218,15 +222,19 @@ def _parse_leniently(data: bytes) -> list[Any]:
             value, position = decoder.raw_decode(text, position)
             values.append(value)
             position = _skip_space(text, position)
-        whole = json.dumps(values, ensure_ascii=False).encode("utf-16", "surrogatepass")
-        return list(json.loads(whole.decode("utf-16", "replace")))
+        return _without_surrogates(values)
     except json.JSONDecodeError as error:
         reason = f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-        raise _BadJsonError(reason, error.lineno) from None
+        raise _BadJsonError(reason, error.lineno, _without_surrogates(values)) from None
     except RecursionError:
         raise _BadJsonError(_TOO_DEEP) from None
     except ValueError:
         raise _BadJsonError("a number too long to read") from None
+
+
+def _without_surrogates(values: list[Any]) -> list[Any]:
+    text = json.dumps(values, ensure_ascii=False)
+    return list(json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
 
 
 def _from_code_page(stray: re.Match[str]) -> str:

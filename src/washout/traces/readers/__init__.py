@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from washout.records.traces import Trace
 from washout.traces.readers import atif, claude_code, codex, mini_swe_agent, openai_chat, openhands, swe_agent
-from washout.traces.rows import UnreadableError
+from washout.traces.rows import Rows, UnreadableError
 
 # The more a format's mark proves, the earlier it is asked.
 _READERS: dict[str, ModuleType] = {
@@ -40,6 +41,14 @@ def read_traces(rows: Iterable[Any]) -> tuple[str, Iterator[Trace]]:
         if any(map(reader.detect, head)):
             return name, _labelled(reader.read(chain(head, rest)), name, reader.ONE_SESSION)
     raise UnreadableError(f"line 1: JSON, but in none of the formats {', '.join(FORMATS)}")
+
+
+def is_trace_file(path: Path) -> bool:
+    try:
+        read_traces(Rows(path, lambda number, reason: None))
+    except UnreadableError:
+        return False
+    return True
 
 
 def _labelled(traces: Iterable[Trace], name: str, one_session: bool) -> Iterator[Trace]:

@@ -62,7 +62,7 @@ class _Tree:
 
     def add(self, row: dict[str, Any]) -> None:
         uuid = fields.string(row.get("uuid"))
-        if uuid in self._by_uuid:
+        if uuid in self._by_uuid and not self._has_new_id(row):
             return
         is_side = row.get("isSidechain") is True
         agent = fields.string(row.get("agentId")) or fields.string(row.get("parent_tool_use_id"))
@@ -76,6 +76,13 @@ class _Tree:
             parent = self._latest[lane] = None
         if uuid:
             self._by_uuid[uuid] = parent
+
+    def _has_new_id(self, row: dict[str, Any]) -> bool:
+        """A row can be written again with more in it."""
+        blocks = fields.mappings(fields.mapping(row.get("message")).get("content"))
+        calls = {fields.identifier(block.get("id")) for block in blocks} - self._by_call.keys()
+        results = {fields.identifier(block.get("tool_use_id")) for block in blocks} - self._answered
+        return any(calls | results)
 
     def _parent(self, row: dict[str, Any], lane: tuple[str, bool, str]) -> _Node | None:
         if row.get("isCompactSummary"):

@@ -20,13 +20,20 @@ _HEADER_CHARACTERS = 600
 
 
 def detect(row: Any) -> bool:
-    return isinstance(row, dict) and row.get("type") in ("session_meta", "response_item") and "payload" in row
+    if not isinstance(row, dict):
+        return False
+    if "payload" in row:
+        return row.get("type") in ("session_meta", "response_item")
+    # The first versions wrote the items bare. Read as chat messages, they would lose every call.
+    return row.get("type") in _CALLS and "call_id" in row
 
 
 def read(rows: Iterable[Any]) -> Iterator[Trace]:
     session = _Session()
     for row in rows:
         kind = row.get("type") if isinstance(row, dict) else None
+        if kind in (*_CALLS, *_RESULTS, "message", "reasoning"):
+            session.add(row, timestamp="")
         if kind not in ("response_item", "session_meta", "compacted", "event_msg"):
             continue
         payload = fields.mapping(row.get("payload"))
@@ -85,6 +92,7 @@ class _Session:
         # Ids alone do not mark a repeated row: some local servers number every call the same.
         if timestamp:
             said = item.get("content") or item.get("summary") or item.get("action") or item.get("arguments")
+            said = said or (not call_id and item.get("output"))
             key = (timestamp, kind, call_id, str(hash(str(said))))
             if key in self._seen:
                 return

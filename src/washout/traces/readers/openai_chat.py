@@ -1,5 +1,6 @@
 """Chat messages with `tool_calls`: a list of them, or records that each hold such a list."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,13 @@ from washout.traces.rows import loads
 ONE_SESSION = False
 
 _LIST_KEYS = ("messages", "traj", "trajectory", "conversations", "conversation")
+_ROLES = {
+    **dict.fromkeys(["assistant", "ai", "model", "agent"], "assistant"),
+    **dict.fromkeys(["tool", "function", "ipython"], "tool"),
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human"], "user"),
+    "exit": "exit",  # mini-swe-agent's last word, which no model saw.
+}
 
 Messages = list[dict[str, Any]]
 
@@ -28,11 +36,11 @@ def read_chats(rows: Iterable[Any], convert: Callable[[Messages], list[Turn]]) -
     for row in rows:
         if messages := messages_in(row):
             tools = fields.shallow(fields.mappings(fields.mapping(row).get("tools")))
-            yield Trace(turns=convert(messages), tools=tools)
+            yield Trace(turns=convert(messages), tools=tools, unknown_roles=_unknown_roles(messages))
         elif _is_message(row):
             loose.append(row)
     if loose:
-        yield Trace(turns=convert(loose))
+        yield Trace(turns=convert(loose), unknown_roles=_unknown_roles(loose))
 
 
 def messages_in(row: Any) -> Messages:
@@ -48,19 +56,28 @@ def _is_message(value: Any) -> bool:
     return "content" in value or "tool_calls" in value or "function_call" in value or "tool_call_id" in value
 
 
+def _role(message: dict[str, Any]) -> str | None:
+    written = message["role"]
+    return _ROLES.get(written) or _ROLES.get(unicodedata.normalize("NFKC", written).strip(" .").lower())
+
+
+def _unknown_roles(messages: Messages) -> int:
+    return sum(_role(message) is None for message in messages)
+
+
 def turns_of(message: dict[str, Any]) -> list[Turn]:
-    role, content = message["role"].lower(), message.get("content")
-    if role in ("assistant", "ai", "model"):
+    role, content = _role(message), message.get("content")
+    if role == "assistant" or (role is None and message.get("tool_calls")):
         return [Turn("assistant", fields.text(content), reasoning_of(message), _calls(message))]
-    if role in ("tool", "function", "ipython"):
+    if role == "tool":
         return [Turn("tool", fields.output(content), call_id=fields.identifier(message.get("tool_call_id")))]
-    if role in ("system", "developer"):
+    if role == "system":
         return [Turn("system", fields.text(content))]
-    if role not in ("user", "human"):
+    if role == "exit":
         return []
     results = [_block_result(block) for block in _blocks(content, "tool_result")]
     said = fields.text(content)
-    return results if results and not said else [*results, Turn("user", said)]
+    return results if results and not said else [*results, Turn("user", said, injected=role is None)]
 
 
 def reasoning_of(message: dict[str, Any]) -> str:

@@ -1,0 +1,73 @@
+import copy
+
+import pytest
+from traces.logs import FAILURE, TEMPLATES, failed, ok, run, trace, user
+from trl.data_utils import is_conversational
+
+from washout.records.traces import Call, Turn
+from washout.replay.pairs import PairMiner
+from washout.teachers.recorded import RecordedTeacher
+
+
+def mine(tokenizer, *traces, max_length=2048):
+    miner = PairMiner(tokenizer, RecordedTeacher(), max_length)
+    return [(pair, tokens) for _, pair, tokens in miner.mine(traces)], dict(miner.dropped)
+
+
+def described(command, description, say=""):
+    return Turn("assistant", say, say, [Call("bash", {"command": command, "description": description})])
+
+
+@pytest.mark.parametrize("name", ["smollm2", "qwen3", "llama3_1", "gptoss"])
+def test_the_answers_differ_by_the_correction_alone(smol_tokenizer, name):
+    tokenizer = copy.copy(smol_tokenizer)
+    tokenizer.chat_template = (TEMPLATES / f"{name}.jinja").read_text()
+    mended = described("cat right.txt", "Retry after the LEAK", say="That LEAK failed.")
+    turns = [user("TASK"), described("cat wrong.txt", "Read"), failed(), mended, ok()]
+    ((pair, tokens),), _ = mine(tokenizer, trace(*turns))
+    prompt, chosen, rejected = map(
+        tokenizer.decode, (tokens.prompt_ids, tokens.chosen_ids, tokens.rejected_ids)
+    )
+    assert "TASK" in prompt
+    assert "cat right.txt" in chosen
+    assert chosen.replace("right", "wrong") == rejected
+    assert not any(text in prompt + pair.model_dump_json() for text in (FAILURE, "LEAK"))
+    assert "cat " not in prompt
+    assert is_conversational(pair.model_dump(include={"prompt", "chosen", "rejected"}))
+    assert (pair.step, pair.teachers) == (1, ["recorded"])
+    assert "cat right.txt" in tokenizer.apply_chat_template(pair.prompt + pair.chosen, tokenize=False)
+
+
+@pytest.mark.parametrize(
+    ("after", "reason"),
+    [
+        ([failed(), described(" cat a.txt", "Again"), ok()], "identical retry"),
+        ([failed("The user doesn't want to proceed."), run("cat b.txt"), ok()], "user refusal"),
+        ([failed("[Request interrupted by user]"), run("cat b.txt"), ok()], "user interruption"),
+        ([failed("Sibling tool call errored"), run("cat b.txt"), ok()], "cancelled"),
+        ([failed(), user("Try b."), run("cat b.txt"), ok()], "the user spoke in between"),
+        ([failed(), run("cat b.txt"), failed()], "no later call worked"),
+        ([failed(), run("cat b.txt")], "no later call worked"),
+        ([failed(), run("git log --oneline"), ok()], "the next call does something else"),
+    ],
+)
+def test_what_gives_no_pair_is_counted(smol_tokenizer, after, reason):
+    assert mine(smol_tokenizer, trace(user("Go."), run("cat a.txt"), *after)) == ([], {reason: 1})
+
+
+def test_among_parallel_calls_the_failed_one_meets_its_correction(smol_tokenizer):
+    turns = [user("Go."), run("pwd", "cat a.txt"), ok(), failed(), run("date", "cat b.txt"), ok(), ok()]
+    ((pair, _),), dropped = mine(smol_tokenizer, trace(*turns), trace(*turns))
+    assert pair.chosen[0]["content"] == 'Call bash {"command": "cat b.txt"}'
+    assert pair.rejected[0]["content"] == 'Call bash {"command": "cat a.txt"}'
+    assert dropped == {"duplicate": 1}
+
+
+def test_a_long_prompt_is_cut_to_fit_both_answers(smol_tokenizer):
+    turns = [user("TASK"), *[run("ls"), ok()] * 99, run("cat a.txt"), failed(), run("cat data/a.txt"), ok()]
+    ((pair, tokens),), _ = mine(smol_tokenizer, trace(*turns), max_length=200)
+    assert 150 < len(tokens.prompt_ids + tokens.chosen_ids) <= 200
+    assert (
+        tokens.prompt_ids
+        == smol_tokenizer.apply_chat_template(pair.prompt, add_generation_prompt=True)["input_ids"]
+    )
