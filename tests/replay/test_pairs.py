@@ -71,3 +71,9 @@ def test_a_long_prompt_is_cut_to_fit_both_answers(smol_tokenizer):
         tokens.prompt_ids
         == smol_tokenizer.apply_chat_template(pair.prompt, add_generation_prompt=True)["input_ids"]
     )
+
+
+def test_a_shared_folder_does_not_make_two_commands_alike(smol_tokenizer):
+    first, second = (run(f"cd /srv/some/long/project/folder && {command}") for command in ("pytest -q", "ls"))
+    _, dropped = mine(smol_tokenizer, trace(user("Go."), first, failed(), second, ok()))
+    assert dropped == {"the next call does something else": 1}

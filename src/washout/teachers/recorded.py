@@ -1,16 +1,19 @@
 """The teacher that is the trace itself: it answers with the call that worked."""
 
 import json
+import re
 from difflib import SequenceMatcher
 from typing import Any
 
 from washout.records.traces import Call, Turn
 from washout.teachers.base import Question, Reply
 
-MIN_LIKENESS = 0.5
+_MIN_LIKENESS = 0.5
 
 # The model's commentary on a call. It is written after the error was seen, and may refer to it.
 _COMMENTARY = ("description", "justification", "summary", "thought", "explanation", "security_risk")
+_COMMANDS = ("command", "cmd", "code")
+_CHANGE_OF_FOLDER = re.compile(r"^cd \S+ *(?:&&|;) *")
 _COMPARED_CHARACTERS = 600
 
 
@@ -28,14 +31,14 @@ class RecordedTeacher:
         if any(_canonical(call) == _canonical(failed) for call in worked):
             return Reply(None, "identical retry")
         best = max(worked, key=lambda call: _likeness(failed, call))
-        if _likeness(failed, best) < MIN_LIKENESS:
+        if _likeness(failed, best) < _MIN_LIKENESS:
             return Reply(None, "the next call does something else")
         return Reply(Turn("assistant", calls=[best]))
 
 
 def action(call: Call) -> Call:
     """A call without its id, and without commentary on the command that it runs."""
-    is_command = any(key in call.arguments for key in ("command", "cmd", "code"))
+    is_command = any(key in call.arguments for key in _COMMANDS)
     kept = {key: value for key, value in call.arguments.items() if not (is_command and key in _COMMENTARY)}
     return Call(call.name, kept)
 
@@ -53,10 +56,13 @@ def _likeness(failed: Call, worked: Call) -> float:
         return float(bool(failed.arguments) and failed.arguments == worked.arguments)
     if not failed.arguments:
         return 1.0
-    return SequenceMatcher(None, _values(failed.arguments), _values(worked.arguments), autojunk=False).ratio()
+    return SequenceMatcher(None, _gist(failed.arguments), _gist(worked.arguments), autojunk=False).ratio()
 
 
-def _values(arguments: dict[str, Any]) -> str:
-    return " ".join(str(value)[:_COMPARED_CHARACTERS] for value in arguments.values())[
-        : 2 * _COMPARED_CHARACTERS
-    ]
+def _gist(arguments: dict[str, Any]) -> str:
+    """A working folder is the same in every command, and would make any two look alike."""
+    values = [arguments[key] for key in _COMMANDS if key in arguments]
+    if not values or "path" in arguments:  # An editor's `command` is only a verb.
+        values = list(arguments.values())
+    texts = (_CHANGE_OF_FOLDER.sub("", str(value))[:_COMPARED_CHARACTERS] for value in values)
+    return " ".join(texts)[: 2 * _COMPARED_CHARACTERS]
