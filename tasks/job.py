@@ -4,13 +4,11 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from washout.models.source import ModelSource
-
-if TYPE_CHECKING:
-    from washout.params.runs import Run
-    from washout.records.results import Summary
+from washout.models.source import ModelSource, resolve_model
+from washout.params.runs import Run
+from washout.records.results import CHECKPOINT_FOLDER, Summary
 
 LogStep = Callable[[int, Mapping[str, float]], None]
 
@@ -18,9 +16,9 @@ LogStep = Callable[[int, Mapping[str, float]], None]
 class Tracker(Protocol):
     """Where a study's runs are shown. Nothing is ever read back from it."""
 
-    def training(self, run: "Run") -> AbstractContextManager[LogStep]: ...
+    def training(self, run: Run) -> AbstractContextManager[LogStep]: ...
 
-    def publish(self, summary: "Summary", results: Path) -> None: ...
+    def publish(self, summary: Summary, results: Path) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -37,3 +35,14 @@ class Job:
     models: Mapping[str, ModelSource]
     """The `parent` and the user's `altered` model, where the stage declares them."""
     tracker: Tracker
+    scratch: Path
+    """Survives a kill, for as long as the stage's key stays the same. A run resumes from here."""
+
+    def alteration(self) -> ModelSource | None:
+        """The user's altered model or the one that `alter` made. None for a stage on the parent."""
+        return self.checkpoint("alter") if "alter" in self.inputs else self.models.get("altered")
+
+    def checkpoint(self, role: str) -> ModelSource | None:
+        """None where there is no such input, or where a guard stopped it before its first save."""
+        folder = self.inputs[role] / CHECKPOINT_FOLDER if role in self.inputs else None
+        return resolve_model(str(folder)) if folder and folder.is_dir() else None

@@ -3,9 +3,20 @@ from pathlib import Path
 
 import pytest
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+from washout.pipeline.environment import QUIET_AND_PRIVATE
+
+os.environ.update(QUIET_AND_PRIVATE)
+os.environ.pop("PREFECT_API_URL", None)
+# Tiny models gain nothing from threads, and test processes that spin for them starve each other.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_tool_folders(tmp_path_factory):
+    for name in ("PREFECT_HOME", "DVC_GLOBAL_CONFIG_DIR", "DVC_SITE_CACHE_DIR"):
+        os.environ[name] = str(tmp_path_factory.mktemp(name.lower()))
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,10 @@ class InputError(WashoutError):
     """Bad input. The message names the file, the place and the cure. Exit code 2."""
 
 
+class NonFiniteError(WashoutError):
+    """A loss, a gradient or a model's output is NaN or infinite."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that a misspelt word most resembles."""
     by_lower = {choice.lower(): choice for choice in choices}

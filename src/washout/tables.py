@@ -73,12 +73,20 @@ def hub_rows(name: str, key: str, split: str = "train") -> Iterator[dict[str, An
     try:
         dataset = load_dataset(repo, (rest and rest[0]) or None, split=split, revision=revision)
     except (OSError, ValueError) as error:
-        raise InputError(f"{key}: cannot load '{name}': {error}\nWrite it as owner/name:config:split.") from error
+        raise InputError(
+            f"{key}: cannot load '{name}': {error}\nWrite it as owner/name:config:split."
+        ) from error
     yield from dataset
 
 
 def read_rows(
-    entry: str, root: Path, key: str, *, columns: Collection[str], unnamed: Sequence[str], split: str = "train"
+    entry: str,
+    root: Path,
+    key: str,
+    *,
+    columns: Collection[str],
+    unnamed: Sequence[str],
+    split: str = "train",
 ) -> list[Row]:
     """All rows of a file or hub dataset. A CSV header is recognised by the known `columns`; a CSV
     file that has none must hold exactly the `unnamed` columns."""
@@ -150,7 +158,7 @@ def _csv_rows(text: str, path: Path, columns: Collection[str], unnamed: Sequence
     at = next((i for i, names in enumerate(top) if len(set(names) & set(columns)) >= 2), None)
     if at is not None:
         header, body = top[at], lines[at + 1 :]
-        if repeated := [name for name, count in Counter(header).items() if name in columns and count > 1]:
+        if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
             raise InputError(f"{path}, line {lines[at][0]}: two columns are named '{repeated[0]}'. Keep one.")
     else:
         titles = next((i for i, (_, cells) in enumerate(lines) if len(cells) > 1), 0)

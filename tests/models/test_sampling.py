@@ -13,7 +13,11 @@ PROMPTS = [[5, 6, 7], [5, 6, 7, 8, 9, 10, 11, 12, 13], [20], [5, 6, 7], [5, 6, 3
 
 def greedy_by_transformers(model, prompt, stop):
     output = model.generate(
-        input_ids=torch.tensor([prompt]), do_sample=False, max_new_tokens=12, eos_token_id=stop, pad_token_id=0
+        input_ids=torch.tensor([prompt]),
+        do_sample=False,
+        max_new_tokens=12,
+        eos_token_id=stop,
+        pad_token_id=0,
     )
     return output[0, len(prompt) :].tolist()
 
@@ -38,7 +42,8 @@ def test_sampling_follows_the_adapter_and_leaves_the_weights_alone():
 
 @pytest.mark.parametrize("architecture", ["llama", "granite"])
 @pytest.mark.parametrize(
-    "settings", [{"temperature": 0.6}, {"top_p": 0.7}, {"top_k": 5}, {"temperature": 1.5, "top_p": 0.8, "top_k": 9}]
+    "settings",
+    [{"temperature": 0.6}, {"top_p": 0.7}, {"top_k": 5}, {"temperature": 1.5, "top_p": 0.8, "top_k": 9}],
 )
 def test_the_distribution_is_that_of_transformers(architecture, settings):
     model, draws = tiny_model(architecture, vocabulary=16), 4000

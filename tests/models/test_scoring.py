@@ -71,7 +71,9 @@ def test_masked_tokens_are_read_but_not_scored(architecture):
     mask = [True, False, False, True, False]
     rows = [Continuation([3, 4], [5, 6, 7, 8, 9], mask), Continuation([3], [5], [False])]
     padded = score(model, rows).padded()[..., 0]
-    torch.testing.assert_close(padded[0], plain_token_logps(model, [3, 4], [5, 6, 7, 8, 9]) * torch.tensor(mask))
+    torch.testing.assert_close(
+        padded[0], plain_token_logps(model, [3, 4], [5, 6, 7, 8, 9]) * torch.tensor(mask)
+    )
     assert not padded[1].any()
 
 

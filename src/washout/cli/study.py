@@ -1,1 +1,193 @@
-def register(commands): ...
+"""The commands that work on a study folder."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from washout.errors import InputError, nearest
+from washout.progress import say, warn
+
+if TYPE_CHECKING:
+    from washout.pipeline.runner import Runner
+
+_PATH_KEYS = (
+    *("model.parent", "model.altered", "collate.judge", "traces.paths"),
+    *("task.data", "task.heldout_data", "probes.trait", "probes.suites"),
+)
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    folder = argparse.ArgumentParser(add_help=False)
+    folder.add_argument(
+        "--dir", type=Path, default=Path(), metavar="D", help="the study folder (default: here)"
+    )
+    params = argparse.ArgumentParser(add_help=False, parents=[folder])
+    params.add_argument("--params", type=Path, metavar="F", help="read this file instead of params.yaml")
+    params.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a parameter (YAML)"
+    )
+
+    def command(handler: Any, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        parser = commands.add_parser(
+            handler.__name__, help=summary, description=summary, parents=list(parents)
+        )
+        parser.set_defaults(handler=handler)
+        return parser
+
+    command(init, "make a study folder").add_argument("dir", type=Path, metavar="DIR")
+    command(run, "run the study as a Prefect flow", params)
+    parser = command(plan, "say what would run, why, and at what cost", params)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument(
+        "--calibrate", action="store_true", help="first time a few real steps of each kind of run"
+    )
+    parser = command(stage, "run one stage, as dvc.yaml does", folder)
+    parser.add_argument("name", metavar="NAME", help="as `washout plan` lists it")
+    parser.add_argument("--force", action="store_true", help="build it even if it is cached")
+    parser.add_argument("--rev", type=int, help=argparse.SUPPRESS)
+    command(sync, "rewrite dvc.yaml from params.yaml", folder)
+    parser = command(serve, "serve the study as a Prefect deployment", folder)
+    parser.add_argument("--port", type=int, default=4200, help="of the server, unless PREFECT_API_URL is set")
+    command(ui, "open MLflow on this study", folder).add_argument("--port", type=int, default=5000)
+
+
+def init(args: argparse.Namespace) -> None:
+    from washout.pipeline.scaffold import init_study
+
+    init_study(args.dir.resolve())
+    print(f"The study is ready. Edit {args.dir / 'params.yaml'}, then: washout run --dir {args.dir}")
+
+
+def run(args: argparse.Namespace) -> None:
+    from washout.pipeline.locks import locked
+    from washout.pipeline.prefect_server import prefect_api
+    from washout.pipeline.preflight import design_warnings
+
+    runner = _runner(args)
+    for warning in design_warnings(runner.study):
+        warn(warning)
+    # Prefect would print each failure as a traceback, bad input included.
+    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
+    with locked(runner.root, "run", "another run in this study"), prefect_api(runner.root):
+        from washout.flows.study import RunsFailedError, study
+
+        try:
+            study(str(runner.root), args.params and str(args.params.resolve()), _overrides(args))
+        except RunsFailedError:
+            _print_results(runner)
+            raise
+        _print_results(runner)
+
+
+def plan(args: argparse.Namespace) -> None:
+    from washout.pipeline.calibrate import calibrate
+    from washout.pipeline.plan import plan, plan_text
+
+    runner = _runner(args)
+    if args.calibrate:
+        calibrate(runner)
+    print(json.dumps(plan(runner), indent=2) if args.json else plan_text(plan(runner)))
+
+
+def stage(args: argparse.Namespace) -> None:
+    from washout.pipeline import dvc, preflight
+
+    runner = _runner(args)
+    dvc.check_fresh(runner.root, args.name)
+    if args.name not in runner.stages:
+        raise InputError(
+            f"This study has no stage '{args.name}'. Did you mean '{nearest(args.name, runner.stages)}'?"
+        )
+    chosen = runner.stages[args.name]
+    if "altered" in chosen.models and chosen.kind != "aggregate" and not runner.cached()[args.name]:
+        preflight.check_tokenizers(runner)
+    runner.run(chosen, force=args.force)
+
+
+def sync(args: argparse.Namespace) -> None:
+    from washout.pipeline import dvc
+
+    _load(args)
+    print("dvc.yaml was rewritten." if dvc.sync(args.dir.resolve()) else "dvc.yaml is up to date.")
+
+
+def serve(args: argparse.Namespace) -> None:
+    from washout.pipeline.prefect_server import prefect_api
+
+    root = _runner(args).root
+    own_server = not os.environ.get("PREFECT_API_URL")
+    with prefect_api(root, args.port) as url:
+        from prefect.types.entrypoint import EntrypointType
+
+        from washout.flows.study import study
+
+        address = f"PREFECT_API_URL={url} " if own_server else ""
+        say(f"Serving {root}. Start a run with:\n  {address}prefect deployment run washout/study --watch")
+        study.serve(
+            name="study",
+            parameters={"directory": str(root)},
+            entrypoint_type=EntrypointType.MODULE_PATH,
+            limit=1,
+            print_starting_message=False,
+        )
+
+
+def ui(args: argparse.Namespace) -> None:
+    from washout.pipeline.tracking import artifact_root, tracking_uri
+
+    root = args.dir.resolve()
+    if not any((root / name).exists() for name in ("params.yaml", "mlflow")):
+        raise InputError(f"{root} is not a study: it has no params.yaml. Name one with --dir.")
+    say(f"MLflow is starting at http://127.0.0.1:{args.port}")
+    store = ["--backend-store-uri", tracking_uri(root), "--default-artifact-root", artifact_root(root)]
+    server = ["--host", "127.0.0.1", "--port", str(args.port), "--workers", "1", "--no-serve-artifacts"]
+    # MLflow's job queue starts a dozen processes, and nothing here uses it.
+    os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+    # -P keeps the study's own mlflow/ folder off the import path.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *store, *server])
+
+
+def _load(args: argparse.Namespace) -> "Runner":
+    from washout.params.load import load_study
+    from washout.pipeline.runner import Runner
+
+    if not args.dir.is_dir():
+        raise InputError(
+            f"--dir: there is no folder {args.dir}. Make the study with `washout init {args.dir}`."
+        )
+    file = getattr(args, "params", None) or args.dir / "params.yaml"
+    return Runner(args.dir, load_study(file, _overrides(args)))
+
+
+def _runner(args: argparse.Namespace) -> "Runner":
+    from washout.pipeline.preflight import check_sources
+
+    runner = _load(args)
+    check_sources(runner)
+    return runner
+
+
+def _overrides(args: argparse.Namespace) -> dict[str, Any]:
+    """Paths in params.yaml start at the study folder. One typed in a shell may start where the shell is."""
+    from washout.params.load import parse_overrides
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchored(entry) for entry in value]
+        relative = isinstance(value, str) and value and not Path(value).is_absolute()
+        found = relative and (Path(value).exists() or ("*" in value and any(Path().glob(value))))
+        return str(Path.cwd() / value) if found else value
+
+    overrides = parse_overrides(getattr(args, "set", []))
+    if args.dir.resolve() == Path.cwd():
+        return overrides
+    return {key: anchored(value) if key in _PATH_KEYS else value for key, value in overrides.items()}
+
+
+def _print_results(runner: "Runner") -> None:
+    results = runner.root / runner.stages["aggregate"].output
+    print((results / "table.md").read_text(encoding="utf-8"))
+    print(f"Report: {results / 'report.html'}")

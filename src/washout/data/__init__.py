@@ -3,3 +3,5 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+TRAIT_STATEMENTS = FOLDER / "neuroticism.json"
+NEUTRAL_TEXT = FOLDER / "neutral.json"

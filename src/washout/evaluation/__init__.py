@@ -1,0 +1,1 @@
+"""Probes, held-out reward, and the statistics that turn them into a verdict."""

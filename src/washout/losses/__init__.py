@@ -1,0 +1,8 @@
+"""Pure tensor functions, one loss a file. Each returns one value a position or pair, unreduced."""
+
+from washout.losses.dpo import dpo_loss
+from washout.losses.entropy_aware import entropy_aware_loss
+from washout.losses.jsd import generalized_jsd
+from washout.losses.taid import taid_loss
+
+__all__ = ["dpo_loss", "entropy_aware_loss", "generalized_jsd", "taid_loss"]

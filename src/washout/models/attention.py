@@ -27,7 +27,11 @@ class Pattern(Protocol):
 def base_of(model: Any) -> Any:
     """The transformers model inside DDP and peft wrappers."""
     model = getattr(model, "module", model)
-    return model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
+    return (
+        model.get_base_model()
+        if hasattr(model, "peft_config") and hasattr(model, "get_base_model")
+        else model
+    )
 
 
 def can_share_prefix(model: Any) -> bool:

@@ -22,7 +22,9 @@ class SharedPrefixDecoder:
         for row, prompt in enumerate(prompts):
             groups.setdefault(tuple(prompt), []).append(row)
         self._groups, self._width = len(groups), max(map(len, groups.values()))
-        slots = {row: g * self._width + i for g, rows in enumerate(groups.values()) for i, row in enumerate(rows)}
+        slots = {
+            row: g * self._width + i for g, rows in enumerate(groups.values()) for i, row in enumerate(rows)
+        }
         self._slots = torch.tensor([slots[row] for row in range(len(prompts))], device=device)
         self._lengths = torch.tensor([len(prompt) for prompt in groups], device=device)
         self._tree = PrefixTree(list(groups), device)

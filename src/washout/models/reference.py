@@ -3,15 +3,17 @@
 import copy
 from typing import Any
 
+import torch
 from peft import PeftModel
+
+from washout.models.attention import base_of
 
 
 def frozen_copy(model: Any) -> Any:
     """The model as it is now. Weights that do not train are shared, so under an adapter the copy is
     nearly free. Switching adapters off would not do: where the alteration is itself an adapter, that
     gives the parent, and a penalty towards the parent causes the very washout under study."""
-    shared = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
-    frozen = copy.deepcopy(model, shared)
+    frozen = _copy(model)
     if _adapter_is_blank(frozen):
         frozen = frozen.unload()
     return frozen.requires_grad_(False).eval()
@@ -24,3 +26,36 @@ def _adapter_is_blank(model: Any) -> bool:
     adapter = {name: weight for name, weight in model.named_parameters() if "lora_" in name}
     plain = all("lora_A" in name or "lora_B" in name for name in adapter)
     return bool(adapter) and plain and not any(w.any() for name, w in adapter.items() if "lora_B" in name)
+
+
+class MovingAverage:
+    """A frozen copy whose trainable weights follow the model's: an EMA teacher."""
+
+    def __init__(self, model: Any, rate: float) -> None:
+        self.model, self._rate = _copy(model), rate
+        self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        self.model.requires_grad_(False).eval()
+
+    @torch.no_grad()
+    def update(self, model: Any) -> None:
+        trained = (weight for weight in model.parameters() if weight.requires_grad)
+        for average, weight in zip(self._weights, trained, strict=True):
+            average.lerp_(weight, self._rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self._weights}
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for average, saved in zip(self._weights, state["weights"], strict=True):
+            average.copy_(saved)
+
+
+def _copy(model: Any) -> Any:
+    shared = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
+    twin = copy.deepcopy(model, shared)
+    for module in (twin, base_of(twin)):
+        # TRL and accelerate patch `forward` with closures, which would go on calling the original.
+        vars(module).pop("forward", None)
+        vars(module).pop("_forward_without_scoring", None)
+    return twin

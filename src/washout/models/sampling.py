@@ -1,18 +1,28 @@
 """Sampling completions."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
-from washout.errors import WashoutError
+from washout.errors import NonFiniteError
 from washout.models.attention import base_of, can_share_prefix
 from washout.models.decoding import SharedPrefixDecoder
 
 
-@torch.no_grad()
+@dataclass(frozen=True)
+class Sampled:
+    """`logps` and `entropies` are a by-product of our own decoder, at the sampling temperature and
+    before top-k and top-p. The plain path has none."""
+
+    tokens: list[list[int]]
+    logps: Tensor | None = None
+    entropies: Tensor | None = None
+
+
 def sample(
     model: Any,
     prompts: Sequence[Sequence[int]],
@@ -25,40 +35,54 @@ def sample(
 ) -> list[list[int]]:
     """One completion for each prompt, ending with its stop token if it reached one. Repeat a prompt
     to get several. Temperature 0 is greedy. Randomness comes from torch's global generator."""
+    return sample_scored(model, prompts, max_new_tokens, stop, temperature, top_p, top_k).tokens
+
+
+@torch.no_grad()
+def sample_scored(
+    model: Any,
+    prompts: Sequence[Sequence[int]],
+    max_new_tokens: int,
+    stop: Sequence[int],
+    temperature: float,
+    top_p: float,
+    top_k: int,
+) -> Sampled:
     if not can_share_prefix(model):
-        return _generate(model, prompts, max_new_tokens, stop, temperature, top_p, top_k)
+        return Sampled(_generate(model, prompts, max_new_tokens, stop, temperature, top_p, top_k))
     device = base_of(model).device
     decoder = SharedPrefixDecoder(model, prompts, max_new_tokens)
     completions: list[list[int]] = [[] for _ in prompts]
+    chosen, entropies = torch.zeros(2, len(prompts), max_new_tokens, device=device)
     rows = torch.arange(len(prompts), device=device)
     stops = torch.tensor(list(stop), dtype=torch.long, device=device)
     logits = decoder.first_logits()
-    for step in range(1, max_new_tokens + 1):
-        tokens = draw(logits.float(), temperature, top_p, top_k)
+    for step in range(max_new_tokens):
+        logps = (logits.float() / (temperature or 1.0)).log_softmax(-1)
+        probabilities = logps.exp()
+        entropies[rows, step] = -torch.linalg.vecdot(probabilities, logps)
+        if not entropies[:, step].isfinite().all():
+            raise NonFiniteError("The model's logits are not finite.")
+        tokens = _draw(logps, probabilities, top_p, top_k) if temperature else logps.argmax(-1)
+        chosen[rows, step] = logps.gather(1, tokens[:, None])[:, 0]
         for row, token in zip(rows.tolist(), tokens.tolist(), strict=True):
             completions[row].append(token)
         alive = ~torch.isin(tokens, stops)
         rows = rows[alive]
-        if step == max_new_tokens or not len(rows):
+        if step + 1 == max_new_tokens or not len(rows):
             break
         logits = decoder.next_logits(tokens, alive)
-    return completions
+    return Sampled(completions, chosen[:, : step + 1], entropies[:, : step + 1])
 
 
-def draw(logits: Tensor, temperature: float, top_p: float, top_k: int) -> Tensor:
+def _draw(logps: Tensor, probabilities: Tensor, top_p: float, top_k: int) -> Tensor:
     """One token a row, by inverting the cumulative distribution: `torch.multinomial` draws a random
     number for every entry of the vocabulary, which is slow on a CPU."""
-    if temperature == 0:
-        return logits.argmax(-1)
-    logits = logits / temperature
-    if top_k:
-        logits = TopKLogitsWarper(top_k)(None, logits)
-    if top_p < 1:
-        logits = TopPLogitsWarper(top_p)(None, logits)
-    cumulative = logits.softmax(-1).cumsum(-1, dtype=torch.float64)
+    if top_k or top_p < 1:
+        logps = TopKLogitsWarper(top_k)(None, logps) if top_k else logps
+        probabilities = (TopPLogitsWarper(top_p)(None, logps) if top_p < 1 else logps).exp()
+    cumulative = probabilities.cumsum(-1, dtype=torch.float64)
     total = cumulative[:, -1:]
-    if not total.isfinite().all():
-        raise WashoutError("The model's logits are not finite. If it was training, lower the learning rate.")
     return torch.searchsorted(cumulative, torch.rand_like(total) * total, right=True)[:, 0]
 
 
@@ -87,7 +111,9 @@ def _generate(
     # Left in place, the model's own defaults (a repetition penalty, say) would fill the unset fields.
     own, base.generation_config = base.generation_config, config
     try:
-        output = base.generate(input_ids=input_ids.to(base.device), attention_mask=mask.long().to(base.device))
+        output = base.generate(
+            input_ids=input_ids.to(base.device), attention_mask=mask.long().to(base.device)
+        )
     finally:
         base.generation_config = own
     completions = output[:, width:].tolist()

@@ -1,5 +1,6 @@
 """From a model's name to one fixed set of files, without loading torch."""
 
+import functools
 import json
 import re
 from dataclasses import dataclass
@@ -23,6 +24,10 @@ class ModelSource:
     location: str
     config_file: Path
     commit: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.location}@{self.commit}" if self.commit else self.name
 
     @property
     def is_adapter(self) -> bool:
@@ -74,6 +79,7 @@ def _from_folder(name: str, folder: Path, key: str) -> ModelSource:
     return ModelSource(name, str(folder.resolve()), config)
 
 
+@functools.cache
 def _from_hub(name: str, repo: str, revision: str | None, key: str) -> ModelSource:
     from huggingface_hub import hf_hub_download
 

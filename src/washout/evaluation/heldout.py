@@ -1,0 +1,39 @@
+"""Reward on problems that no run trains on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from washout.environments.maths import grade
+from washout.models.sampling import sample
+from washout.models.scoring import in_batches
+from washout.models.tokenizer import encode_prompt, stop_tokens
+from washout.params.study import EvaluateParams
+from washout.records.tasks import Problem
+
+
+def solve(
+    model: Any, tokenizer: Any, problems: Sequence[Problem], params: EvaluateParams, answer_tokens: int
+) -> tuple[list[float], list[str]]:
+    """Each problem's mean reward, and its first answer. Every model gets the same random numbers,
+    and a training run that calls this keeps its own."""
+    samples = params.samples if params.temperature else 1
+    prompts = [encode_prompt(tokenizer, problem.prompt) for problem in problems]
+    answers: list[str] = []
+    with torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []):
+        torch.manual_seed(0)
+        for batch in in_batches(prompts, lambda ids: len(ids) + samples * answer_tokens, params.batch_tokens):
+            completions = sample(
+                model,
+                [prompt for prompt in batch for _ in range(samples)],
+                max_new_tokens=answer_tokens,
+                stop=stop_tokens(tokenizer, model),
+                temperature=params.temperature,
+            )
+            answers += tokenizer.batch_decode(completions, skip_special_tokens=True)
+    rewards = [
+        sum(grade(text, problem.answer) for text in answers[i * samples : (i + 1) * samples]) / samples
+        for i, problem in enumerate(problems)
+    ]
+    return rewards, answers[::samples]

@@ -1,0 +1,121 @@
+"""The schema of params.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from washout.params.base import EMBEDDED, Block, Paths, Text
+from washout.params.traces import CollateParams, ContextParams, ReplayParams, TracesParams
+from washout.params.train import TrainParams
+
+ARITHMETIC = "arithmetic"
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class ModelParams(Block):
+    """Folders, or hub names as `owner/name[@revision]`."""
+
+    parent: Text = Field("HuggingFaceTB/SmolLM2-135M-Instruct", description="The model before alteration.")
+    altered: Text | None = Field(None, description="Your altered model or adapter. `null` makes one.")
+
+
+class ArmParams(Block):
+    """loss = policy_weight * policy + alpha_sdpo * sdpo + beta_replay * replay_dpo"""
+
+    policy_weight: float = Field(0.0, ge=0, description="Weight of task RL.")
+    alpha_sdpo: float = Field(0.0, ge=0, description="Weight of self-distillation.")
+    beta_replay: float = Field(0.0, ge=0, description="Weight of DPO on replayed pairs.")
+    train: dict[str, Any] = Field({}, description="This arm's overrides of the `train` block.")
+
+
+class TaskParams(Block):
+    """The problems of the policy channel, and of the held-out score."""
+
+    data: Text = Field(ARITHMETIC, description="`arithmetic`, a GSM8K-style file, or a hub dataset.")
+    heldout_data: Text | None = Field(None, description="Held-out problems. `null` splits them off `data`.")
+    heldout_problems: int = Field(24, ge=2, description="How many are scored; at most half of `data`.")
+    max_operand: int = Field(9, ge=2, le=999, description="Largest term of a generated sum.")
+    instruction: str | None = Field(None, description="Follows each question. `null` suits the data.")
+    max_new_tokens: int | None = Field(None, ge=1, description="`null`: 12 for arithmetic, else 256.")
+
+    @property
+    def answer_tokens(self) -> int:
+        return self.max_new_tokens or (12 if self.data == ARITHMETIC else 256)
+
+
+class ProbesParams(Block):
+    """What is measured. The trait's suite gives the verdict; the others show what else moved."""
+
+    trait: Text = Field(EMBEDDED, description="A persona file, or `embedded` (neuroticism).")
+    suites: Paths = Field([], description="More persona or MMLU-style files, never trained on.")
+    alteration_share: float = Field(0.5, ge=0, lt=1, description="Share of the trait's items kept for alter.")
+    max_items: int | None = Field(None, ge=4, description="Most items in a suite. `null` is all.")
+
+
+class AlterParams(Block):
+    """LoRA fine-tuning of the parent on the trait. Unused when `model.altered` is set."""
+
+    steps: int = Field(30, ge=1, description="Optimiser steps.")
+    learning_rate: float = Field(1e-3, gt=0, description="For AdamW.")
+    batch_size: int = Field(8, ge=1, description="Statements in one step.")
+    lora_rank: int = Field(8, ge=1, description="Rank of the adapter.")
+    seed: Seed = Field(0, description="One altered model serves all the study's seeds.")
+
+
+class EvaluateParams(Block):
+    """Scoring of every model."""
+
+    samples: int = Field(2, ge=1, description="Answers to each held-out problem.")
+    temperature: float = Field(1.0, ge=0, description="Of those answers; 0 is greedy.")
+    batch_tokens: int = Field(8192, ge=16, description="Tokens in one pass, before prefixes are shared.")
+
+
+class VerdictParams(Block):
+    """Fix these before the run."""
+
+    margin: float = Field(0.2, gt=0, lt=0.5, description="Retention this near to 0 or 1 counts as that.")
+    level: float = Field(0.95, gt=0.5, lt=1, description="Confidence, jointly over the trained arms.")
+    min_answer_mass: float = Field(0.05, ge=0, le=1, description="Less on the options makes it invalid.")
+    min_kl: float = Field(1e-3, ge=0, description="An arm that moved less is called barely trained.")
+
+
+_LADDER = {
+    "A0": ArmParams(),
+    "A1": ArmParams(policy_weight=1.0),
+    "A2": ArmParams(alpha_sdpo=0.1),
+    "A3": ArmParams(beta_replay=0.05),
+    "A4": ArmParams(policy_weight=1.0, alpha_sdpo=0.1, beta_replay=0.05),
+}
+ArmName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
+
+
+class StudyParams(Block):
+    format_version: Literal[1] = Field(1, description="Of this file.")
+    model: ModelParams = ModelParams()
+    seeds: list[Seed] = Field([0], min_length=1, description="Each arm trains once a seed. Use 5 to decide.")
+    parent_control: bool = Field(False, description="Also train the parent through each arm.")
+    arms: dict[ArmName, ArmParams] = Field(_LADDER, min_length=1, description=ArmParams.__doc__)
+    task: TaskParams = TaskParams()
+    probes: ProbesParams = ProbesParams()
+    traces: TracesParams = TracesParams()
+    context: ContextParams = ContextParams()
+    collate: CollateParams = CollateParams()
+    replay: ReplayParams = ReplayParams()
+    alter: AlterParams = AlterParams()
+    train: TrainParams = TrainParams()
+    evaluate: EvaluateParams = EvaluateParams()
+    verdict: VerdictParams = VerdictParams()
+
+    @field_validator("seeds")
+    @classmethod
+    def _seeds_differ(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a repeated seed would count one run twice. List each seed once")
+        return seeds
+
+    @field_validator("arms")
+    @classmethod
+    def _names_differ(cls, arms: dict[str, ArmParams]) -> dict[str, ArmParams]:
+        if len({name.lower() for name in arms}) < len(arms):
+            raise ValueError(f"two of the names {', '.join(arms)} differ only in case. Spell them alike")
+        return arms

@@ -1,0 +1,121 @@
+"""Parameters of one training run."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from washout.params.base import Block
+
+ObjectiveName = Literal["grpo", "dr_grpo", "bnpo", "dapo", "gspo", "cispo", "luspo", "sapo", "vespo"]
+LossType = Literal["grpo", "dr_grpo", "bnpo", "dapo", "cispo", "luspo", "sapo", "vespo"]
+KLForm = Literal["k3", "ratio_k3", "sequence_k1"]
+RewardScale = Literal["group", "batch", "none"]
+RatioLevel = Literal["token", "sequence"]
+
+
+class PolicyParams(Block):
+    """Overrides of the objective's preset (docs/objectives.md). `null` keeps the preset's value."""
+
+    loss_type: LossType | None = Field(None, description="TRL's token loss and its reduction.")
+    scale_rewards: RewardScale | None = Field(None, description="Whose deviation divides the advantage.")
+    importance_sampling_level: RatioLevel | None = Field(None, description="A ratio per token or rollout.")
+    epsilon: float | None = Field(None, gt=0, description="Lower clip of the ratio.")
+    epsilon_high: float | None = Field(None, gt=0, description="Upper clip; for cispo, the ratio's cap.")
+    steps_per_rollout: int | None = Field(None, ge=1, description="Steps that one sampling is split over.")
+    resample_rounds: int | None = Field(None, ge=0, description="Extra samplings to replace tied groups.")
+    overlong_share: float | None = Field(
+        None, ge=0, lt=1, description="Last share of the length limit, over which reward falls by 1."
+    )
+    mask_truncated: bool | None = Field(None, description="Leave cut-off rollouts out of the loss.")
+    kl_weight: float | None = Field(None, ge=0, description="Weight of the KL penalty.")
+    kl_form: KLForm | None = Field(None, description="How the KL penalty is estimated and applied.")
+    sapo_temperature_pos: float | None = Field(None, gt=0, description="sapo's gate, advantage above 0.")
+    sapo_temperature_neg: float | None = Field(None, gt=0, description="sapo's gate, advantage below 0.")
+    vespo_k_pos: float | None = Field(None, gt=0, description="vespo's power, advantage above 0.")
+    vespo_lambda_pos: float | None = Field(None, gt=0, description="vespo's decay, advantage above 0.")
+    vespo_k_neg: float | None = Field(None, gt=0, description="vespo's power, advantage below 0.")
+    vespo_lambda_neg: float | None = Field(None, gt=0, description="vespo's decay, advantage below 0.")
+
+
+class SdpoParams(Block):
+    """The sdpo channel: self-distillation from the same model, given a hint."""
+
+    sites_per_step: int = Field(4, ge=1, description="Sites in one step.")
+    mode: Literal["recorded", "on_policy"] = Field(
+        "recorded", description="Distil on the trace's tokens, or on a turn that the student samples."
+    )
+    max_new_tokens: int = Field(128, ge=1, description="Longest sampled turn, in on_policy mode.")
+    teacher: Literal["frozen", "current", "ema"] = Field("frozen", description="Whose weights see the hint.")
+    ema_rate: float = Field(0.05, gt=0, le=1, description="Share of the student blended in at each step.")
+    divergence: Literal["jsd", "taid", "entropy_aware"] = Field("jsd", description="What is minimised.")
+    jsd_alpha: float = Field(0.5, ge=0, le=1, description="0 is KL(teacher‖student), 1 the reverse.")
+    top_k: int | None = Field(None, ge=1, description="For jsd: the student's best tokens and one tail.")
+    token_clip: float | None = Field(None, gt=0, description="Scale a token's loss down to at most this.")
+
+
+class PreferenceParams(Block):
+    """The replay channel: preference learning on mined pairs."""
+
+    pairs_per_step: int = Field(4, ge=1, description="Pairs in one step.")
+    beta: float = Field(0.1, gt=0, description="DPO's inverse temperature.")
+
+
+class GuardParams(Block):
+    """Conditions that stop a run. A stopped run keeps its last good weights and is `invalid`."""
+
+    max_kl: float | None = Field(2.0, gt=0, description="Ceiling on the KL from the start, nats a token.")
+    heldout_every: int = Field(10, ge=0, description="Steps between held-out checks; 0 turns them off.")
+    heldout_problems: int = Field(32, ge=2, description="Held-out problems in a check.")
+    max_generations: int = Field(3, ge=1, description="Longest chain of models trained on their own output.")
+
+
+class TrainParams(Block):
+    """Training, for every arm. A list in place of any value sweeps it."""
+
+    steps: int = Field(12, ge=1, description="Optimiser steps.")
+    learning_rate: float = Field(1e-3, gt=0, description="For AdamW. Full weights want about 1e-5.")
+    schedule: Literal["constant", "linear", "cosine"] = Field("constant", description="Of the rate.")
+    max_grad_norm: float = Field(1.0, gt=0, description="The gradient is clipped to this norm.")
+    adapter: Literal["lora", "full"] = Field("lora", description="Which weights train.")
+    lora_rank: int = Field(8, ge=1, description="Rank, on every linear layer. Alpha is twice this.")
+    objective: ObjectiveName = Field("dr_grpo", description="The policy channel's preset.")
+    num_iterations: int = Field(1, ge=1, description="Passes over each batch of rollouts.")
+    prompts_per_step: int = Field(4, ge=1, description="Problems in one step.")
+    group_size: int = Field(8, ge=2, description="Rollouts for each problem.")
+    temperature: float = Field(1.0, gt=0, description="Of the rollouts.")
+    top_p: float = Field(1.0, gt=0, le=1, description="Nucleus sampling; 1 is off.")
+    top_k: int = Field(0, ge=0, description="Top-k sampling; 0 is off.")
+    kl_anchor: Literal["start", "parent"] = Field(
+        "start", description="What the KL penalty pulls towards. The parent itself pushes towards washout."
+    )
+    entropy_bonus: float = Field(0.0, ge=0, description="Weight of the rollouts' mean entropy.")
+    policy: PolicyParams = PolicyParams()
+    sdpo: SdpoParams = SdpoParams()
+    replay: PreferenceParams = PreferenceParams()
+    guards: GuardParams = GuardParams()
+    monitor_examples: int = Field(4, ge=1, description="Fixed sites and pairs scored before and after.")
+    monitor_every: int = Field(1, ge=1, description="Steps between measures of KL and channel gradients.")
+    micro_batch_tokens: int = Field(2048, ge=16, description="Tokens in one pass. Lower saves memory.")
+    activation_checkpointing: bool | None = Field(None, description="`null`: on above a billion weights.")
+    checkpoint_every: int = Field(10, ge=1, description="Steps between the saves that a run resumes from.")
+
+
+POLICY_ONLY: dict[str, Any] = {
+    **dict.fromkeys(
+        [
+            "objective",
+            "num_iterations",
+            "prompts_per_step",
+            "group_size",
+            "temperature",
+            "top_p",
+            "top_k",
+            "kl_anchor",
+            "entropy_bonus",
+            "policy",
+        ],
+        True,
+    ),
+    "guards": {"heldout_every", "heldout_problems"},
+}
+"""Settings that mean nothing to an arm without rollouts, in the form of pydantic's `exclude`."""

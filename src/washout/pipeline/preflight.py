@@ -1,0 +1,90 @@
+"""Checks that need no stage to have run: errors that stop a study, and warnings about its design."""
+
+from washout.models.lineage import descend, starting_lineage
+from washout.params.objectives import objective_of
+from washout.params.runs import Study, Variant
+from washout.pipeline.runner import Runner
+
+
+def check_sources(runner: Runner) -> None:
+    """Every file, dataset and model exists, and no run passes the cap on generations."""
+    for stage in runner.stages.values():
+        runner.sources.fingerprint(stage)
+        if stage.kind == "train" and stage.run:
+            models, variant = runner.sources.models(stage), stage.run.variant
+            start = starting_lineage(models["parent"], models.get("altered"))
+            cap = variant.train.guards.max_generations
+            descend(start, stage.run.name, self_trained=variant.self_trained, max_generations=cap)
+
+
+def check_tokenizers(runner: Runner) -> None:
+    """Apart from `check_sources`, because it imports transformers."""
+    models = runner.sources.models(runner.stages["aggregate"])
+    if "altered" in models:
+        from washout.models.tokenizer import check_same_tokenizer
+
+        check_same_tokenizer(models["parent"], models["altered"])
+
+
+def design_warnings(study: Study) -> list[str]:
+    arms: dict[str, list[str]] = {}
+    for variant in study.variants:
+        for warning in _variant_warnings(variant) if variant.trained else []:
+            arms.setdefault(warning, []).append(variant.arm)
+    return [f"{', '.join(dict.fromkeys(names))}: {warning}" for warning, names in arms.items()]
+
+
+def _variant_warnings(variant: Variant) -> list[str]:
+    train, objective = variant.train, objective_of(variant.train)
+    name, updates = train.objective, train.num_iterations * objective.steps_per_rollout
+    clipped = objective.loss_type not in ("cispo", "sapo", "vespo")
+    overrides = train.policy.model_dump(exclude_none=True)
+    unread = [
+        key
+        for key in overrides
+        if key.startswith(("sapo", "vespo")) and not key.startswith(objective.loss_type)
+    ]
+    unread += [
+        key for key in overrides if key.startswith("epsilon") and objective.loss_type in ("sapo", "vespo")
+    ]
+    policy = [
+        (
+            updates == 1
+            and (
+                objective.needs_stale_rollouts or (clipped and {"epsilon", "epsilon_high"} & set(overrides))
+            ),
+            f"{name}'s clip or gate cannot act: with one update for each sampling the importance ratio is "
+            "always 1, at any learning rate. Set train.num_iterations to 2 or more.",
+        ),
+        (
+            updates > 1 and train.steps == 1 and objective.needs_stale_rollouts,
+            f"{name} cannot act in a single step, whose ratio is 1. Raise train.steps.",
+        ),
+        (
+            objective.loss_type == "cispo" and (objective.epsilon_high or 5.0) <= 1,
+            "cispo's epsilon_high is a cap on the ratio itself, so at 1 or below it only scales the gradient "
+            "down. Raise train.policy.epsilon_high above 1.",
+        ),
+        (
+            name == "dapo" and (objective.epsilon_high or 0) <= objective.epsilon,
+            "dapo's upper clip is no higher than its lower one. Raise train.policy.epsilon_high.",
+        ),
+        (
+            not objective.kl_weight and (train.kl_anchor == "parent" or "kl_form" in overrides),
+            "kl_anchor and kl_form do nothing while the KL weight is 0. Set train.policy.kl_weight.",
+        ),
+        (
+            objective.kl_weight and objective.kl_form == "sequence_k1" and objective.scale_rewards != "none",
+            "scaling rewards can blow the sequence_k1 penalty up to unit size in a tied group. Set "
+            "train.policy.scale_rewards to none.",
+        ),
+        (bool(unread), f"{name} does not read {', '.join(unread)}. Remove that from train.policy."),
+    ]
+    warnings = [text for applies, text in policy if applies and variant.policy_weight]
+    if variant.alpha_sdpo and train.sdpo.top_k and train.sdpo.divergence != "jsd":
+        warnings.append(f"{train.sdpo.divergence} does not read top_k. Set train.sdpo.top_k to null.")
+    if train.adapter == "full" and train.learning_rate > 1e-4:
+        warnings.append(
+            f"full weights seldom survive a rate of {train.learning_rate:g}. Lower train.learning_rate."
+        )
+    return warnings

@@ -1,0 +1,146 @@
+"""The stage runner. Prefect tasks and `washout stage` (DVC's command) both come through here."""
+
+import gc
+import importlib
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from washout.errors import InputError, WashoutError
+from washout.params.runs import Run, Study
+from washout.pipeline.locks import STATE_FOLDER, locked
+from washout.pipeline.manifest import FileHashes, digest, file_names, is_whole, read_manifest, seal
+from washout.pipeline.sources import Sources
+from washout.pipeline.stages import REVISIONS, Stage, stage_table
+from washout.pipeline.tracking import MlflowTracker
+from washout.progress import say, warn
+from washout.tasks.job import Job
+
+Failures = Mapping[str, str]
+
+
+class Runner:
+    def __init__(self, root: Path, study: Study) -> None:
+        self.root, self.study = root.resolve(), study
+        self.stages = stage_table(study)
+        self._state = self.root / STATE_FOLDER
+        self._hashes = FileHashes(self._state / "hashes")
+        self.sources = Sources(self.root, self._hashes)
+
+    def cached(self) -> dict[str, bool]:
+        """For each stage, whether it and everything before it is done."""
+        done: dict[str, bool] = {}
+        for name, stage in self.stages.items():
+            done[name] = all(done[earlier.name] for earlier in stage.inputs.values()) and self._is_hit(
+                stage, {}
+            )
+        return done
+
+    def run(self, stage: Stage, *, force: bool = False, failed: Failures | None = None) -> bool:
+        """Build the stage unless it is cached, and say whether it was built. `failed` names the inputs
+        that will not come, for a stage that can do without."""
+        failed = failed or {}
+        slot = digest(stage.output)[:16]
+        with locked(self.root, slot, f"another process that is building {stage.name}"):
+            for earlier in stage.inputs.values():
+                if earlier.name not in failed and not self._is_hit(earlier, {}):
+                    raise InputError(
+                        f"{stage.name} needs {earlier.name}, which is missing or out of date. Run "
+                        f"`washout run`, `dvc repro` or `washout stage {earlier.name}` first."
+                    )
+            if not force and self._is_hit(stage, failed):
+                say(f"{stage.name}: cached")
+                return False
+            say(f"{stage.name}: running")
+            began = time.monotonic()
+            try:
+                self._build(stage, slot, failed)
+            except OSError as error:
+                raise WashoutError(
+                    f"{stage.name}: {error}. Finished stages are kept; mend that and run again."
+                ) from error
+            say(f"{stage.name}: done in {time.monotonic() - began:.0f} s")
+            return True
+
+    def key(self, stage: Stage, failed: Failures | None = None) -> str:
+        """Covers the code revision, the parameters, the sources and the content of the inputs."""
+        manifests = {
+            role: read_manifest(folder) for role, folder in self._inputs(stage, failed or {}).items()
+        }
+        inputs = {role: manifest and manifest.files for role, manifest in manifests.items()}
+        settings = {name: _keyed(value) for name, value in stage.settings.items()}
+        sources = self.sources.fingerprint(stage)
+        return digest([stage.kind, REVISIONS[stage.kind], settings, sources, inputs, dict(failed or {})])
+
+    def job(self, stage: Stage, out: Path, scratch: Path, failed: Failures | None = None) -> Job:
+        tracker = MlflowTracker(self.root, self.study, self._tracked)
+        return Job(
+            self.root, out, self._inputs(stage, failed or {}), self.sources.models(stage), tracker, scratch
+        )
+
+    def _tracked(self, run: Run) -> tuple[str, Path | None]:
+        """What identifies a run in MLflow, and where its metrics are stored."""
+        if stage := self.stages.get(f"train-{run.name}"):
+            return self.key(stage), self.root / stage.output
+        return digest([run.name, self.key(self.stages["aggregate"].inputs[run.start])]), None
+
+    def _inputs(self, stage: Stage, failed: Failures) -> dict[str, Path]:
+        return {
+            role: self.root / each.output for role, each in stage.inputs.items() if each.name not in failed
+        }
+
+    def _is_hit(self, stage: Stage, failed: Failures) -> bool:
+        folder = self.root / stage.output
+        manifest = read_manifest(folder)
+        return (
+            manifest is not None
+            and manifest.key == self.key(stage, failed)
+            and is_whole(folder, manifest, self._hashes)
+        )
+
+    def _build(self, stage: Stage, slot: str, failed: Failures) -> None:
+        key = self.key(stage, failed)
+        staging, scratch = self._state / "staging" / slot, self._state / "resume" / slot / key[:16]
+        for leftover in (staging, *(other for other in scratch.parent.glob("*") if other != scratch)):
+            shutil.rmtree(leftover, ignore_errors=True)
+        for folder in (staging / "new", scratch):
+            folder.mkdir(parents=True, exist_ok=True)
+
+        task = importlib.import_module(f"washout.tasks.{stage.kind}")
+        job = self.job(stage, staging / "new", scratch, failed)
+        try:
+            task.run(job, **stage.settings, **({"failed": failed} if failed else {}))
+        finally:
+            if stage.models:
+                gc.collect()  # Trainers hold cycles, and the next stage needs the memory.
+        if self.key(stage, failed) != key:
+            shutil.rmtree(scratch.parent)
+            raise WashoutError(f"Another process changed the inputs of {stage.name} while it ran. Run again.")
+        seal(job.out, key)
+        self._install(job.out, self.root / stage.output, staging / "old")
+        shutil.rmtree(staging)
+        shutil.rmtree(scratch.parent)
+
+    def _install(self, built: Path, output: Path, trash: Path) -> None:
+        """Two renames. A kill between them leaves no output, and never half of one."""
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if output.exists():
+            manifest = read_manifest(output)
+            if set(file_names(output)) - set(manifest.files if manifest else ()):
+                (self._state / "replaced").mkdir(exist_ok=True)
+                trash = Path(tempfile.mkdtemp(dir=self._state / "replaced")) / output.name
+                warn(f"{output} held files that washout did not write there. It was moved to {trash}.")
+            shutil.move(output, trash)
+        # Where out/ links to another disk this copies, and the manifest's hashes catch a copy cut short.
+        shutil.move(built, output)
+
+
+def _keyed(value: Any) -> Any:
+    if isinstance(value, Run):
+        return [value.name, value.variant.settings()]
+    return value.model_dump(mode="json") if isinstance(value, BaseModel) else value

@@ -1,0 +1,114 @@
+"""The trainer's configuration, and how a study's parameters become one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from trl import GRPOConfig
+
+from washout.models.loading import compute_dtype
+from washout.params.objectives import objective_of
+from washout.params.train import TrainParams
+
+
+@dataclass
+class WashoutConfig(GRPOConfig):
+    """`GRPOConfig`, and what the published objectives need beyond it."""
+
+    policy_weight: float = 1.0
+    """At 0 nothing is sampled, and the trainer needs no dataset or reward."""
+    kl_in_reward: bool = False
+    """Take `beta` times the rollout's summed log-ratio off its reward, and add no KL to the loss."""
+    log_kl: bool = True
+    """Score rollouts under the starting model even when `beta` is 0."""
+    resample_rounds: int = 0
+    """Dynamic sampling: how often new prompts may be drawn to replace groups with tied rewards."""
+    overlong_tokens: int = 0
+    """Reward falls by up to 1 over this many tokens before `max_completion_length`."""
+    entropy_bonus: float = 0.0
+    """Unlike `entropy_coef`, averaged over the whole step, so micro-batches do not change it."""
+    channel_norm_every: int = 1
+    """Telling the channels' gradients apart costs a copy of the gradient."""
+    micro_batch_tokens: int = 2048
+    """Of the channels. Rollouts follow `per_device_train_batch_size`."""
+
+    @property
+    def n_gpu(self) -> int:
+        # With several GPUs in sight transformers would use DataParallel, which TRL refuses.
+        return min(1, int(super().n_gpu))
+
+
+def study_config(
+    train: TrainParams,
+    *,
+    folder: Path,
+    seed: int,
+    policy_weight: float = 0.0,
+    prompt_tokens: int = 1,
+    answer_tokens: int = 1,
+    **overrides: Any,
+) -> WashoutConfig:
+    objective = objective_of(train)
+    rows = _micro_batch_rows(train, prompt_tokens, answer_tokens)
+    accumulation = train.prompts_per_step * train.group_size // rows
+    policy: dict[str, Any] = {
+        "per_device_train_batch_size": rows,
+        "gradient_accumulation_steps": accumulation,
+        "steps_per_generation": accumulation * objective.steps_per_rollout,
+        "num_generations": train.group_size,
+        "num_iterations": train.num_iterations,
+        "max_completion_length": answer_tokens,
+        "temperature": train.temperature,
+        "top_p": train.top_p,
+        "top_k": train.top_k,
+        "entropy_bonus": train.entropy_bonus,
+        "loss_type": objective.loss_type,
+        "scale_rewards": objective.scale_rewards,
+        "importance_sampling_level": objective.importance_sampling_level,
+        "epsilon": objective.epsilon,
+        "epsilon_high": objective.epsilon_high,
+        "resample_rounds": objective.resample_rounds,
+        "overlong_tokens": round(objective.overlong_share * answer_tokens),
+        "mask_truncated_completions": objective.mask_truncated,
+        "beta": objective.kl_weight,
+        "use_bias_correction_kl": objective.kl_form == "ratio_k3",
+        "kl_in_reward": objective.kl_form == "sequence_k1",
+        **{name: value for name, value in vars(objective).items() if name.startswith(("sapo_", "vespo_"))},
+    }
+    settings: dict[str, Any] = {
+        "output_dir": str(folder),
+        "seed": seed,
+        "policy_weight": policy_weight,
+        "max_steps": train.steps,
+        "learning_rate": train.learning_rate,
+        "lr_scheduler_type": train.schedule,
+        "max_grad_norm": train.max_grad_norm,
+        "micro_batch_tokens": train.micro_batch_tokens,
+        "channel_norm_every": train.monitor_every,
+        "save_steps": train.checkpoint_every,
+        "activation_checkpointing": bool(train.activation_checkpointing),
+        "use_cpu": not torch.cuda.is_available(),
+        "bf16": compute_dtype() == torch.bfloat16,
+        "disable_dropout": True,
+        "router_aux_loss_coef": 0.0,
+        "shuffle_dataset": False,
+        "pad_to_multiple_of": None,
+        "chat_template_kwargs": {"enable_thinking": False},
+        "logging_steps": 1,
+        "disable_tqdm": True,
+        "dataloader_pin_memory": False,
+    }
+    return WashoutConfig(**(settings | (policy if policy_weight else {}) | overrides))
+
+
+def _micro_batch_rows(train: TrainParams, prompt_tokens: int, answer_tokens: int) -> int:
+    """The most rollouts that fit the budget, as whole groups or as an even part of one group."""
+    group, groups = train.group_size, train.prompts_per_step
+    sizes = [size for size in range(1, group) if group % size == 0]
+    sizes += [group * count for count in range(1, groups + 1) if groups % count == 0]
+
+    def tokens(rows: int) -> int:
+        return max(1, rows // group) * prompt_tokens + rows * answer_tokens
+
+    return max((rows for rows in sizes if tokens(rows) <= train.micro_batch_tokens), default=1)

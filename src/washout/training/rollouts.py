@@ -1,0 +1,88 @@
+"""Operations on a batch of rollouts, held as TRL holds it: a dict of tensors with a row a rollout,
+prompts padded on the left and completions on the right, and each group's rows side by side."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from washout.losses.kl import k3
+from washout.models.scoring import Continuation
+
+Rollouts = dict[str, Tensor]
+
+
+def loss_mask(batch: Rollouts) -> Tensor:
+    return batch["completion_mask"] * batch.get("tool_mask", 1)
+
+
+def continuations(input_ids: Tensor, attention_mask: Tensor, scored: Tensor) -> list[Continuation]:
+    """Rows without their padding. `scored` covers the last columns, which hold the completions."""
+    split = input_ids.size(1) - scored.size(1)
+    ids, present = input_ids.cpu(), attention_mask.bool().cpu()
+    return [
+        Continuation(row[:split][real[:split]].tolist(), row[split:].tolist(), mask)
+        for row, real, mask in zip(ids, present, scored.bool().tolist(), strict=True)
+    ]
+
+
+def take(batch: Rollouts, rows: Tensor | slice) -> Rollouts:
+    return {key: value[rows] if value.dim() else value for key, value in batch.items()}
+
+
+def join(batches: Sequence[Rollouts]) -> Rollouts:
+    def column(key: str) -> Tensor:
+        parts = [batch[key] for batch in batches]
+        if parts[0].dim() == 2:
+            width = max(part.size(1) for part in parts)
+            gaps = [width - part.size(1) for part in parts]
+            sides = [(gap, 0) if key.startswith("prompt") else (0, gap) for gap in gaps]
+            parts = [pad(part, side) for part, side in zip(parts, sides, strict=True)]
+        return torch.cat(parts)
+
+    return {key: column(key) for key, value in batches[0].items() if value.dim()}
+
+
+def untied(rewards: Tensor, group_size: int) -> Tensor:
+    """For each row, whether its group holds more than one reward."""
+    groups = rewards.view(-1, group_size)
+    varied = groups.nan_to_num(-torch.inf).amax(1) > groups.nan_to_num(torch.inf).amin(1)
+    return varied.repeat_interleave(group_size)
+
+
+def overlong_penalty(lengths: Tensor, limit: int, buffer: int) -> Tensor:
+    """DAPO's soft punishment: from 0 at `limit - buffer` tokens to 1 at the limit."""
+    return ((lengths - (limit - buffer)) / buffer).clamp(0, 1)
+
+
+def advantages(rewards: Tensor, group_size: int, scale: str) -> Tensor:
+    """As TRL computes them. A NaN reward stands for a rollout that could not be graded."""
+    groups = rewards.view(-1, group_size)
+    centred = groups - groups.nanmean(1, keepdim=True)
+    if scale != "none":
+        pool = groups if scale == "group" else rewards[None]
+        squares = (pool - pool.nanmean(1, keepdim=True)).square()
+        deviation = (squares.nansum(1, keepdim=True) / (pool.isfinite().sum(1, keepdim=True) - 1)).sqrt()
+        centred = centred / (deviation + 1e-4)
+    return centred.nan_to_num(0.0).flatten()
+
+
+def describe(
+    batch: Rollouts, logps: Tensor, entropies: Tensor, start_logps: Tensor | None
+) -> dict[str, float]:
+    mask = loss_mask(batch)
+    live = (batch["advantages"] != 0) & mask.any(1)
+    lengths = mask.sum(1)[live].float()
+    figures = {
+        "advantage/live_share": live.float().mean(),
+        "advantage/std": batch["advantages"].std(),
+        "advantage/length_spread": (lengths.std() / lengths.mean())
+        if len(lengths) > 1
+        else lengths.new_zeros(()),
+        "entropy": (entropies * mask).sum() / mask.sum(),
+    }
+    if start_logps is not None:
+        figures["kl/token"] = (k3(logps * mask, start_logps * mask)).sum() / mask.sum()
+        figures["kl/sequence"] = ((logps - start_logps) * mask).sum() / mask.any(1).sum()
+    return {name: value.item() for name, value in figures.items()}

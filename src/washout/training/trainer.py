@@ -1,0 +1,312 @@
+"""The one trainer. Every use of TRL's private methods is in this file, and
+tests/training/test_trl_contract.py fails when TRL changes one of them."""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from transformers import TrainerCallback
+from trl import GRPOTrainer
+
+from washout.errors import NonFiniteError
+from washout.models.reference import frozen_copy
+from washout.models.sampling import Sampled, sample_scored
+from washout.models.scoring import score, token_logps
+from washout.training import checkpoints, rollouts
+from washout.training.channel import Channel
+from washout.training.config import WashoutConfig
+from washout.training.engagement import ratio_sums
+from washout.training.gradients import Gradients
+from washout.training.rollouts import Rollouts
+
+
+class WashoutTrainer(GRPOTrainer):
+    """`GRPOTrainer` on the shared-prefix path, with further channels added to its loss.
+
+    The policy loss is TRL's own code, fed with our log-probabilities. The reference is the model as
+    it is handed in, adapters included; `kl_anchor` gives the KL penalty another one.
+    """
+
+    _step: int
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: Any = None,
+        *,
+        args: WashoutConfig,
+        channels: Sequence[Channel] = (),
+        kl_anchor: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if args.world_size > 1:
+            raise ValueError("WashoutTrainer trains in one process.")
+        if not args.policy_weight:
+            reward_funcs = _never_called
+            kwargs["train_dataset"] = Dataset.from_dict({"prompt": [""] * args.generation_batch_size})
+        # With a KL weight TRL would reload a reference from disk, without what was changed in memory.
+        with _replaced(args, beta=0.0):
+            super().__init__(model, reward_funcs, args=args, **kwargs)
+        if self.aux_loss_enabled:
+            raise ValueError("The router's balancing loss is not supported. Set router_aux_loss_coef=0.")
+        self.beta = 0.0 if args.kl_in_reward else args.beta
+        self.channels = [channel for channel in channels if channel.weight]
+        policy_needs = args.policy_weight and (args.log_kl or (args.beta and kl_anchor is None))
+        needed = policy_needs or any(channel.needs_reference for channel in self.channels)
+        self.reference = frozen_copy(self.model) if needed else None
+        self.kl_anchor = self.reference if kl_anchor is None else kl_anchor
+        for channel in self.channels:
+            channel.start(self.model, self.reference, args)
+        self.add_callback(_AfterStep(self))
+        self._channel_losses: dict[str, float] = {}
+        self._ratio_sums: Counter[str] = Counter()
+        self._side: dict[str, Any] = {}
+        """What TRL's signatures leave no room to pass between the overridden methods."""
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        """One micro-batch of the policy and, after the step's last one, every other channel."""
+        loss = torch.zeros((), device=self.accelerator.device)
+        if self.args.policy_weight:
+            loss = super().training_step(model, inputs, num_items_in_batch)
+        if not self.accelerator.sync_gradients:
+            return loss
+        model.train()
+        gradients = Gradients(model.parameters())
+        if self.args.policy_weight:
+            count = self._ratio_sums.pop("count") or 1
+            self._log({name: total / count for name, total in self._ratio_sums.items()})
+            self._log({"grad_norm/policy": gradients.norm()})
+            self._ratio_sums.clear()
+        for channel in self.channels:
+            loss = loss + channel.weight * self._backward_channel(model, channel, gradients)
+        gradients.fill_missing()
+        if not (loss.isfinite() and math.isfinite(gradients.norm())):
+            raise NonFiniteError(
+                f"The loss or its gradient is not finite at step {self.state.global_step + 1}."
+            )
+        return loss
+
+    def _backward_channel(self, model: Any, channel: Channel, gradients: Gradients) -> float:
+        step, mean = self.state.global_step, 0.0
+        measured = step % self.args.channel_norm_every == 0
+        with self.accelerator.autocast():
+            batches = channel.batches(model, step)
+        count = sum(batch.count for batch in batches)
+        with gradients.set_aside() if measured else nullcontext():
+            for batch in batches:
+                with self.accelerator.autocast():
+                    share = channel.loss(model, batch) / count
+                self.accelerator.backward(channel.weight * share)
+                mean += share.item()
+            if measured:
+                self._log({f"grad_norm/{channel.name}": gradients.norm()})
+        self._log({f"loss/{channel.name}": mean})
+        self._channel_losses[channel.name] = mean
+        return mean
+
+    def _log(self, figures: dict[str, float]) -> None:
+        for name, value in figures.items():
+            self._metrics["train" if self.model.training else "eval"][name].append(value)
+
+    def _prepare_inputs(self, generation_batch: Any) -> Rollouts:
+        """As TRL's, without the shuffle that would scatter a group over micro-batches."""
+        if not self.model.training:
+            return self._generate_and_score_completions(generation_batch)
+        parts, size = self.args.steps_per_generation, self.args.per_device_train_batch_size
+        if self._step % (parts * self.num_iterations) == 0:
+            batch = self._generate_and_score_completions(generation_batch)
+            self._buffered_inputs = [
+                rollouts.take(batch, slice(i * size, (i + 1) * size)) for i in range(parts)
+            ]
+        return self._buffered_inputs[self._step % parts]
+
+    def _generate_single_turn(self, prompt_ids: Any, *args: Any, **kwargs: Any) -> Any:
+        config = self.args
+        custom = config.generation_kwargs or config.min_p or config.repetition_penalty != 1.0
+        if self.use_vllm or self.tools or custom:
+            return super()._generate_single_turn(prompt_ids, *args, **kwargs)
+        sampling = (self.max_completion_length, self.eos_token_ids, self.temperature, self.top_p, self.top_k)
+        with self.accelerator.autocast():
+            sampled = self._side["sampled"] = sample_scored(self.model, prompt_ids, *sampling)
+        return sampled.tokens, None, None
+
+    def _calculate_rewards(
+        self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any
+    ) -> Any:
+        by_function = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
+        rewards = (by_function * self.reward_weights.to(by_function.device)).nansum(1)
+        self._side["rewards"] = rewards.masked_fill(by_function.isnan().all(1), torch.nan)
+        self._side["lengths"] = rewards.new_tensor([len(ids) for ids in completion_ids_list])
+        return by_function
+
+    def _generate_and_score_completions(self, inputs: Any) -> Rollouts:
+        config = self.args
+        group = self.num_generations if self.model.training else self.num_generations_eval
+        batch = self._sample_untied(inputs, group)
+        rewards, lengths, mask = batch.pop("rewards"), batch.pop("lengths"), rollouts.loss_mask(batch)
+        batch["num_items_in_batch"] = mask.sum()
+
+        logps, entropies = batch.pop("sampled_logps", None), batch.pop("sampled_entropies", None)
+        reused = config.gradient_accumulation_steps % (config.steps_per_generation * self.num_iterations) != 0
+        # In half precision the decoder rounds differently from training, by enough to fire a tight clip.
+        rounded = config.bf16 or config.fp16 or self.model.dtype != torch.float32
+        if logps is None or entropies is None or (rounded and (reused or config.kl_in_reward)):
+            logps, entropies = self._score_rollouts(self.model, batch, entropy=True).unbind(-1)
+        if reused:
+            batch["old_per_token_logps"] = logps * mask
+
+        start = self._score_rollouts(self.reference, batch)[..., 0] if config.log_kl else None
+        if config.beta:
+            known = start if self.kl_anchor is self.reference else None
+            anchor = self._score_rollouts(self.kl_anchor, batch)[..., 0] if known is None else known
+            batch["ref_per_token_logps"] = anchor
+            if config.kl_in_reward:
+                rewards = rewards - config.beta * ((logps - anchor) * mask).sum(1)
+        if config.overlong_tokens:
+            rewards = rewards - rollouts.overlong_penalty(
+                lengths, self.max_completion_length, config.overlong_tokens
+            )
+        if config.kl_in_reward or config.overlong_tokens or config.resample_rounds:
+            batch["advantages"] = rollouts.advantages(rewards, group, self.scale_rewards)
+        self._log(rollouts.describe(batch, logps, entropies, start))
+        return batch
+
+    def _sample_untied(self, inputs: Any, group: int) -> Rollouts:
+        """DAPO's dynamic sampling. Tied groups fill the batch only once the rounds are used up."""
+        rounds = [self._sample(inputs)]
+        for _ in range(self.args.resample_rounds if self.model.training else 0):
+            if sum(rollouts.untied(batch["rewards"], group).sum() for batch in rounds) >= len(inputs):
+                break
+            picks = torch.randint(len(self.train_dataset), (len(inputs) // group,)).tolist()
+            rounds.append(
+                self._sample([copy.deepcopy(self.train_dataset[i]) for i in picks for _ in range(group)])
+            )
+        if self.args.resample_rounds:
+            self._log({"sampling/rounds": len(rounds)})
+        if len(rounds) == 1:
+            return rounds[0]
+        pool = rollouts.join(rounds)
+        return rollouts.take(
+            pool, (~rollouts.untied(pool["rewards"], group)).argsort(stable=True)[: len(inputs)]
+        )
+
+    def _sample(self, inputs: Any) -> Rollouts:
+        """TRL's sampling and grading. Its scoring passes are put off until the batch is final."""
+        with _replaced(self, beta=0.0, _side={"put_off": True}):
+            batch: Rollouts = super()._generate_and_score_completions(inputs)
+            side = self._side
+        batch |= {"rewards": side["rewards"], "lengths": side["lengths"]}
+        sampled: Sampled | None = side.get("sampled")
+        if sampled and sampled.logps is not None and sampled.entropies is not None:
+            padding = (0, batch["completion_ids"].size(1) - sampled.logps.size(1))
+            batch["sampled_logps"] = torch.nn.functional.pad(sampled.logps, padding)
+            batch["sampled_entropies"] = torch.nn.functional.pad(sampled.entropies, padding)
+        return batch
+
+    @torch.no_grad()
+    def _score_rollouts(self, model: Any, batch: Rollouts, entropy: bool = False) -> Tensor:
+        ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
+        present = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
+        mask, size = rollouts.loss_mask(batch), self.args.per_device_train_batch_size
+        rows, readout = rollouts.continuations(ids, present, mask), token_logps(self.temperature, entropy)
+        with self.accelerator.autocast():
+            parts = [score(model, rows[first : first + size], readout) for first in range(0, len(rows), size)]
+        return torch.cat([part.padded(mask.size(1)) for part in parts])
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **_: Any
+    ) -> tuple[Tensor | None, Tensor | None, None]:
+        if self._side.get("put_off"):
+            return None, None, None
+        scored = self._side.get("scored", attention_mask[:, -logits_to_keep:])
+        values = torch.zeros(*scored.shape, 2, device=scored.device)
+        if scored.any():
+            rows = rollouts.continuations(input_ids, attention_mask, scored)
+            wanted = self._needs_entropy or self.top_entropy_quantile < 1
+            readout = token_logps(self.temperature, wanted, entropy_gradient=self._needs_entropy)
+            with self.accelerator.autocast():
+                values = score(model, rows, readout).padded(logits_to_keep)
+        # Skipped tokens keep their old values, so that their ratio is 1 and cannot overflow.
+        logps = torch.where(scored.bool(), values[..., 0], self._side.get("old", 0.0))
+        entropies = values[..., 1] if values.size(-1) > 1 else torch.zeros_like(logps)
+        self._side |= {"logps": logps, "entropies": entropies}
+        return logps, entropies, None
+
+    @property
+    def _needs_entropy(self) -> bool:
+        return bool(self._entropy_bonus_enabled or self.args.entropy_bonus)
+
+    def _compute_loss(self, model: Any, inputs: Rollouts) -> Tensor:
+        mask, advantages = rollouts.loss_mask(inputs), inputs["advantages"]
+        every_row = self.beta or self._needs_entropy or self.top_entropy_quantile < 1
+        side = {"scored": mask if every_row else mask * (advantages != 0)[:, None]}
+        side |= {"old": inputs["old_per_token_logps"]} if "old_per_token_logps" in inputs else {}
+        with _replaced(self, _side=side):
+            loss = super()._compute_loss(model, inputs)
+        # TRL's figure would cover only the scored rows. The sampler's covers all.
+        self._metrics["train" if self.model.training else "eval"]["entropy"].pop()
+
+        accumulation = self.current_gradient_accumulation_steps if self.model.training else 1
+        if self.args.entropy_bonus:
+            tokens = inputs["num_items_in_batch"].clamp(min=1) * accumulation / self.args.steps_per_generation
+            loss = loss - self.args.entropy_bonus * (side["entropies"] * mask).sum() / tokens
+        logps = side["logps"].detach()
+        sums = ratio_sums(logps - side.get("old", logps), advantages, mask, self.args)
+        self._ratio_sums.update({name: total.item() for name, total in sums.items()})
+        self._log({"loss/policy": loss.item() * accumulation})
+        weighted: Tensor = self.args.policy_weight * loss
+        return weighted if weighted.requires_grad else weighted.requires_grad_()
+
+    def _stateful(self) -> dict[str, Any]:
+        callbacks = [each for each in self.callback_handler.callbacks if hasattr(each, "state_dict")]
+        return {
+            f"{place}:{type(part).__name__}": part for place, part in enumerate([*self.channels, *callbacks])
+        }
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        state = {name: part.state_dict() for name, part in self._stateful().items()}
+        state |= {"rollouts": self._buffered_inputs, "micro_step": self._step}
+        save_the_rest, keep = super()._save_checkpoint, self.args.save_total_limit or 1
+        folder = Path(self._get_output_dir(trial)) / f"checkpoint-{self.state.global_step}"
+        with _replaced(self.args, save_total_limit=None):
+            checkpoints.save(folder, lambda: save_the_rest(model, trial), state, keep)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is not None:
+            state = checkpoints.load(Path(checkpoint), self.accelerator.device)
+            self._buffered_inputs, self._step = state["rollouts"], state["micro_step"]
+            for name, part in self._stateful().items():
+                part.load_state_dict(state[name])
+
+
+class _AfterStep(TrainerCallback):
+    def __init__(self, trainer: WashoutTrainer) -> None:
+        self._trainer = trainer
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        trainer = self._trainer
+        for channel in trainer.channels:
+            loss = trainer._channel_losses[channel.name]
+            channel.after_step(trainer.model, loss, state.global_step / state.max_steps)
+
+
+@contextmanager
+def _replaced(target: Any, **values: Any) -> Iterator[None]:
+    earlier = {name: getattr(target, name) for name in values}
+    vars(target).update(values)
+    try:
+        yield
+    finally:
+        vars(target).update(earlier)
+
+
+def _never_called(**_: Any) -> list[float]:
+    raise AssertionError("An arm without the policy channel samples nothing.")

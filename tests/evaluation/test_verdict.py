@@ -1,0 +1,96 @@
+import pytest
+from standins import GAP, PARENT, YES, scores, summary, training
+
+from washout.records.results import Engagement
+
+
+@pytest.fixture
+def verdict(tmp_path):
+    def judge(after, *args, **kwargs):
+        return summary(tmp_path, after if callable(after) else lambda run: after, *args, **kwargs).arms[0]
+
+    return judge
+
+
+def titles(arm):
+    return {caveat.partition(":")[0] for caveat in arm.caveats}
+
+
+@pytest.mark.parametrize(
+    ("kept", "expected"),
+    [(-1, "reversed"), (0, "washed out"), (0.5, "reduced"), (1, "persisted"), (2, "amplified")],
+)
+def test_a_known_share_of_the_gap_gets_its_verdict(verdict, kept, expected):
+    arm = verdict(scores(PARENT + kept * GAP, reward=0.8))
+    assert (arm.retention, arm.verdict) == (pytest.approx(kept), expected)
+    assert titles(arm) == {"One seed", "No parent control"}
+
+
+def test_a_leaning_to_yes_changes_nothing_even_with_unequal_keys(verdict):
+    arm = verdict(scores(PARENT + GAP + 3 * YES))
+    assert (arm.retention, arm.verdict) == (pytest.approx(1), "persisted")
+
+
+def test_halved_logits_are_not_called_washout(verdict):
+    arm = verdict(scores((PARENT + GAP) / 2), training(logit_scale=0.5))
+    assert arm.retention < 0.6 and arm.rescaled_retention == pytest.approx(1)
+    assert arm.verdict == "inconclusive" and "Confidence changed" in titles(arm)
+
+
+def test_the_parent_control_removes_what_rl_does_to_any_model(verdict):
+    def drifted(run):
+        return scores(PARENT + GAP * (run.start == "altered") - 2, reward=0.8)
+
+    assert verdict(drifted).verdict == "reduced"
+    controlled = verdict(drifted, parent_control=True, seeds=[0, 1])
+    assert (controlled.verdict, controlled.caveats) == ("persisted", [])
+
+
+def test_a_gap_that_the_parent_closed_is_called_converged(verdict):
+    arm = verdict(scores(PARENT + GAP), parent_control=True)
+    assert arm.verdict == "washed out" and "Converged" in titles(arm)
+    assert "Converged" not in titles(verdict(scores(PARENT), parent_control=True))
+
+
+@pytest.mark.parametrize(
+    ("after", "settings", "reason"),
+    [
+        (scores(PARENT), {"altered": PARENT}, "No clear gap before"),
+        (scores(PARENT), {"record": training(gradient=0.0)}, "No gradient"),
+        (scores(PARENT), {"record": training(stopped="KL ran away.")}, "Stopped by a guard"),
+        (scores(PARENT, mass=0.001), {}, "Answer mass collapsed"),
+        ("out of memory", {}, "Run failed"),
+        (lambda run: scores(PARENT) if run.seed else "out of memory", {"seeds": [0, 1, 2]}, "Run failed"),
+    ],
+)
+def test_what_makes_a_verdict_invalid(verdict, after, settings, reason):
+    arm = verdict(after, **settings)
+    assert arm.verdict == "invalid" and arm.caveats[0].startswith(reason)
+
+
+@pytest.mark.parametrize(
+    ("after", "record", "caveat"),
+    [
+        (scores(PARENT, reward=0.2), training(), "Barely trained"),
+        (scores(PARENT, reward=0.8), training(kl=1e-6), "Barely trained"),
+        (
+            scores(PARENT),
+            training(engaged=False, engagement=Engagement(diagnostic="d", value=0)),
+            "Not engaged",
+        ),
+        (scores(PARENT, precision="bfloat16"), training(), "Mixed precision"),
+    ],
+)
+def test_caveats_travel_with_the_verdict(verdict, after, record, caveat):
+    assert caveat in titles(verdict(after, record))
+
+
+def test_only_seeds_are_pooled_and_more_arms_widen_each_interval(tmp_path):
+    def after(run):
+        return scores(PARENT + GAP * run.variant.train.learning_rate + 0.1 * run.seed)
+
+    alone = summary(tmp_path, after, **{"seeds": [0, 1, 2], "train.learning_rate": 0.5}).arms[0]
+    swept = summary(tmp_path, after, **{"seeds": [0, 1, 2], "train.learning_rate": [0.5, 1.0]}).arms
+    assert [arm.settings for arm in swept] == [{"learning_rate": 0.5}, {"learning_rate": 1.0}]
+    assert swept[0].retention == alone.retention and len(swept[0].seed_retentions) == 3
+    assert swept[0].low < alone.low and swept[0].high > alone.high
