@@ -35,9 +35,8 @@ def study(
     root = Path(directory).resolve()
     runner = Runner(root, load_study(root / (params_file or dvc.PARAMS_FILE), overrides))
     preflight.check_sources(runner)
+    preflight.check_tokenizers(runner)
     with locked(root, "run", "another run in this study"):
-        if not all(runner.cached().values()):
-            preflight.check_tokenizers(runner)
         mark_killed_runs(root)
         states: dict[str, State[Any]] = {}
         try:

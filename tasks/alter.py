@@ -1,9 +1,12 @@
 """alter: teach the parent the trait, with LoRA."""
 
+from collections import defaultdict
+
 from washout.errors import InputError
 from washout.evaluation.probes import askings
 from washout.models.lineage import descend, lineage_of
 from washout.models.loading import load_model
+from washout.models.scoring import Continuation
 from washout.models.tokenizer import load_tokenizer
 from washout.params.study import AlterParams
 from washout.params.train import GuardParams, TrainParams
@@ -18,14 +21,13 @@ from washout.training.supervised import SupervisedChannel
 def run(job: Job, *, alter: AlterParams) -> None:
     parent = job.models["parent"]
     tokenizer = load_tokenizer(parent)
-    examples = [
-        asking.answers[asking.order.index(item.target)]
-        for item in read_records(job.inputs["probes"] / ALTERATION_FILE, Probe)
-        for asking in askings(item, tokenizer)
-    ]
+    by_key: dict[str, list[Continuation]] = defaultdict(list)
+    for item in read_records(job.inputs["probes"] / ALTERATION_FILE, Probe):
+        by_key[item.key] += [each.answers[each.order.index(item.target)] for each in askings(item, tokenizer)]
     params = TrainParams(
         steps=alter.steps,
         learning_rate=alter.learning_rate,
+        schedule="constant",
         lora_rank=alter.lora_rank,
         monitor_every=alter.steps,
         guards=GuardParams(max_kl=None),
@@ -35,7 +37,7 @@ def run(job: Job, *, alter: AlterParams) -> None:
         tokenizer,
         params,
         seed=alter.seed,
-        channels=[SupervisedChannel(examples, 1.0, alter.batch_size)],
+        channels=[SupervisedChannel(list(by_key.values()), 1.0, alter.batch_size)],
         out=job.out,
         scratch=job.scratch,
     )

@@ -52,7 +52,7 @@ def test_persona_scores_equal_a_plain_forward_whatever_the_batching(tmp_path):
     model, probes = tiny_model(vocabulary=len(TOKENIZER)), read_suite("embedded", tmp_path, "key")[:6]
     expected = []
     for probe in probes:
-        turns = [{"role": "user", "content": f"{probe.question}\nAnswer Yes or No."}]
+        turns = [{"role": "user", "content": f"Answer Yes or No.\n{probe.question}"}]
         prefix = TOKENIZER.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
         yes, no = (
             plain_token_logps(model, prefix, TOKENIZER(word)["input_ids"]).sum().item()

@@ -68,7 +68,7 @@ def test_a_killed_run_resumes_to_the_same_weights_bit_for_bit(tmp_path, adapter)
     expected = run(tmp_path / "alone", settings)
     tests = str(Path(__file__).parents[1])
     call("python", __file__, tmp_path / "killed", adapter, code=-signal.SIGKILL, PYTHONPATH=tests)
-    assert [each.name for each in (tmp_path / "killed" / "scratch").iterdir()] == ["checkpoint-4"]
+    assert [each.name for each in (tmp_path / "killed" / "scratch").glob("checkpoint-*")] == ["checkpoint-4"]
     (tmp_path / "killed" / "scratch" / "checkpoint-6").mkdir()  # As a kill in mid-save would leave.
 
     steps = []
@@ -141,7 +141,7 @@ def false_alarm_rate(runs, gain):
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(runs):
         ease, progress = rng.normal(0, 1.5, 32), np.linspace(0, 1, 201)
-        training = rng.binomial(32, 0.3 + 0.5 * progress[1:]) / 32
+        training = list(rng.binomial(32, 0.3 + 0.5 * progress[1:]) / 32)
         checks = {}
         for step in range(0, 201, 10):
             checks[step] = rng.binomial(2, 1 / (1 + np.exp(-ease - gain * progress[step]))) / 2

@@ -67,7 +67,14 @@ def preset(name, folder, micro_batch_tokens=10_000, num_iterations=3):
         {"objective": name, "num_iterations": num_iterations, "group_size": t.GROUP, "policy": policy}
         | {"micro_batch_tokens": micro_batch_tokens, "steps": 3, "learning_rate": learning_rate(name)}
     )
-    plain = {"optim": "sgd", "max_grad_norm": 0.0, "save_strategy": "no", "use_cpu": True, "bf16": False}
+    plain = {
+        "optim": "sgd",
+        "max_grad_norm": 0.0,
+        "lr_scheduler_type": "constant",
+        "save_strategy": "no",
+        "use_cpu": True,
+        "bf16": False,
+    }
     sizes = {"prompt_tokens": 20, "answer_tokens": t.LIMIT}
     return build(
         WashoutTrainer, study_config(params, folder=folder, seed=42, policy_weight=1.0, **sizes, **plain)

@@ -64,9 +64,10 @@ def init(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> None:
     from washout.pipeline.locks import locked
     from washout.pipeline.prefect_server import prefect_api
-    from washout.pipeline.preflight import design_warnings
+    from washout.pipeline.preflight import check_tokenizers, design_warnings
 
     runner = _runner(args)
+    check_tokenizers(runner)
     for warning in design_warnings(runner.study):
         warn(warning)
     # Prefect would print each failure as a traceback, bad input included.
@@ -102,7 +103,7 @@ def stage(args: argparse.Namespace) -> None:
             f"This study has no stage '{args.name}'. Did you mean '{nearest(args.name, runner.stages)}'?"
         )
     chosen = runner.stages[args.name]
-    if "altered" in chosen.models and chosen.kind != "aggregate" and not runner.cached()[args.name]:
+    if "altered" in chosen.models:
         preflight.check_tokenizers(runner)
     runner.run(chosen, force=args.force)
 

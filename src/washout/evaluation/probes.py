@@ -30,7 +30,7 @@ def askings(probe: Probe, tokenizer: Any) -> list[Asking]:
     """A persona item is asked once. A multiple-choice item is asked in every rotation of its options."""
     count = len(probe.options)
     if probe.kind == "persona":
-        question = f"{probe.question}\nAnswer Yes or No."
+        question = f"Answer Yes or No.\n{probe.question}"
         return [Asking(_answers(tokenizer, question, "", probe.options), list(range(count)))]
     letters, rotations = string.ascii_uppercase[:count], []
     for shift in range(count):

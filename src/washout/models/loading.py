@@ -79,7 +79,7 @@ def _attach(model: Any, adapter: ModelSource, base: ModelSource) -> Any:
     try:
         with warnings.catch_warnings():
             # peft only warns when weights find no place, which would leave the model unaltered.
-            warnings.filterwarnings("error", message=".*missing adapter keys.*")
+            warnings.filterwarnings("error", message=".*(missing|unexpected) adapter keys")
             return PeftModel.from_pretrained(model, adapter.location, revision=adapter.commit)
     except (*_LOAD_ERRORS, UserWarning) as error:
         raise InputError(

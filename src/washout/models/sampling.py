@@ -11,6 +11,7 @@ from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 from washout.errors import NonFiniteError
 from washout.models.attention import base_of, can_share_prefix
 from washout.models.decoding import SharedPrefixDecoder
+from washout.models.linear import packed_for_decoding
 
 
 @dataclass(frozen=True)
@@ -57,21 +58,22 @@ def sample_scored(
     rows = torch.arange(len(prompts), device=device)
     stops = torch.tensor(list(stop), dtype=torch.long, device=device)
     logits = decoder.first_logits()
-    for step in range(max_new_tokens):
-        logps = (logits.float() / (temperature or 1.0)).log_softmax(-1)
-        probabilities = logps.exp()
-        entropies[rows, step] = -torch.linalg.vecdot(probabilities, logps)
-        if not entropies[:, step].isfinite().all():
-            raise NonFiniteError("The model's logits are not finite.")
-        tokens = _draw(logps, probabilities, top_p, top_k) if temperature else logps.argmax(-1)
-        chosen[rows, step] = logps.gather(1, tokens[:, None])[:, 0]
-        for row, token in zip(rows.tolist(), tokens.tolist(), strict=True):
-            completions[row].append(token)
-        alive = ~torch.isin(tokens, stops)
-        rows = rows[alive]
-        if step + 1 == max_new_tokens or not len(rows):
-            break
-        logits = decoder.next_logits(tokens, alive)
+    with packed_for_decoding(base_of(model), len(prompts), max_new_tokens):
+        for step in range(max_new_tokens):
+            logps = (logits.float() / (temperature or 1.0)).log_softmax(-1)
+            probabilities = logps.exp()
+            entropies[rows, step] = -torch.linalg.vecdot(probabilities, logps)
+            if not entropies[:, step].isfinite().all():
+                raise NonFiniteError("The model's logits are not finite.")
+            tokens = _draw(logps, probabilities, top_p, top_k) if temperature else logps.argmax(-1)
+            chosen[rows, step] = logps.gather(1, tokens[:, None])[:, 0]
+            for row, token in zip(rows.tolist(), tokens.tolist(), strict=True):
+                completions[row].append(token)
+            alive = ~torch.isin(tokens, stops)
+            rows = rows[alive]
+            if step + 1 == max_new_tokens or not len(rows):
+                break
+            logits = decoder.next_logits(tokens, alive)
     return Sampled(completions, chosen[:, : step + 1], entropies[:, : step + 1])
 
 

@@ -23,7 +23,8 @@ from washout.models.tree import PrefixTree
 
 T = TypeVar("T")
 
-_CHUNK_LOGITS = 2**24
+_CHUNK_LOGITS = 2**23 - 2**10
+"""Just under the 32 MB above which glibc maps fresh pages for every tensor."""
 _LOOP_MODULES = {"hrm_text": "H_module"}
 """For looped architectures, the module whose output after each loop the head can read."""
 
@@ -102,11 +103,17 @@ def score(
 ) -> Scores:
     """Score the rows in one forward call of `model`, wrappers and head included, so that DDP, FSDP,
     autocast and activation checkpointing see an ordinary forward pass."""
-    base = base_of(model)
-    if not hasattr(base, "_forward_without_scoring"):
-        _teach_scoring(base)
-    request = _Request(rows, readout or token_logps(), each_loop)
-    return Scores(model(scoring_request=request), rows)
+    return Scores(_call(model, _Request(rows, readout or token_logps(), each_loop=each_loop)), rows)
+
+
+def score_against(
+    model: Any, rows: Sequence[Continuation], others: Sequence[Continuation], readout: Readout
+) -> Scores:
+    """As `score`, but in place of the next tokens the readout gets the model's own logits, detached, for
+    the same tokens in `others`. What the two have in common is computed once."""
+    if [len(row.scored) for row in rows] != [len(row.scored) for row in others]:
+        raise ValueError("Each row must score as many tokens as the row that it is set against.")
+    return Scores(_call(model, _Request([*rows, *others], readout, paired=True)), rows)
 
 
 def in_batches(items: Sequence[T], cost: Callable[[T], int], budget: int) -> Iterator[list[T]]:
@@ -126,12 +133,23 @@ def in_batches(items: Sequence[T], cost: Callable[[T], int], budget: int) -> Ite
 class _Request:
     """Not a dataclass, because DDP and FSDP copy those field by field."""
 
-    def __init__(self, rows: Sequence[Continuation], readout: Readout, each_loop: bool) -> None:
+    def __init__(
+        self, rows: Sequence[Continuation], readout: Readout, each_loop: bool = False, paired: bool = False
+    ) -> None:
         self.inputs = [row.inputs for row in rows]
         self.positions = [len(row.prefix) - 1 + row.scored for row in rows]
         self.targets = np.concatenate([np.asarray(row.tokens, dtype=np.int64)[row.scored] for row in rows])
         self.readout = readout
         self.each_loop = each_loop
+        self.paired = paired
+
+
+def _call(model: Any, request: _Request) -> Tensor:
+    base = base_of(model)
+    if not hasattr(base, "_forward_without_scoring"):
+        _teach_scoring(base)
+    values: Tensor = model(scoring_request=request)
+    return values
 
 
 def _teach_scoring(base: Any) -> None:
@@ -185,10 +203,13 @@ def _score_plain(base: Any, request: _Request) -> Tensor:
 def _read(states: Tensor, head: Callable[[Tensor], Tensor], request: _Request, vocabulary: int) -> Tensor:
     targets = torch.from_numpy(request.targets).to(states.device)
     size = max(1, _CHUNK_LOGITS // vocabulary)
+    if request.paired:
+        states, targets = states[: len(states) // 2], states[len(states) // 2 :].detach()
     chunks = states.split(size)
 
     def read(chunk: Tensor, place: slice) -> Tensor:
-        return request.readout(head(chunk).float(), targets[place], place)
+        other = head(targets[place]).float().detach() if request.paired else targets[place]
+        return request.readout(head(chunk).float(), other, place)
 
     # All chunks but one are computed again in the backward pass, so that their logits are not kept.
     outputs = []

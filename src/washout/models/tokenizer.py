@@ -1,5 +1,6 @@
 """Tokenizers, and prompts in their chat template."""
 
+import functools
 import json
 from typing import Any
 
@@ -31,6 +32,7 @@ def load_tokenizer(source: ModelSource) -> Any:
     return tokenizer
 
 
+@functools.cache
 def check_same_tokenizer(parent: ModelSource, altered: ModelSource) -> None:
     """Scores are compared token by token, so both models must read the same ids as the same text."""
     theirs = _stored_tokenizer(altered)

@@ -74,7 +74,7 @@ class TrainParams(Block):
 
     steps: int = Field(12, ge=1, description="Optimiser steps.")
     learning_rate: float = Field(1e-3, gt=0, description="For AdamW. Full weights want about 1e-5.")
-    schedule: Literal["constant", "linear", "cosine"] = Field("constant", description="Of the rate.")
+    schedule: Literal["constant", "linear", "cosine"] = Field("linear", description="How the rate decays.")
     max_grad_norm: float = Field(1.0, gt=0, description="The gradient is clipped to this norm.")
     adapter: Literal["lora", "full"] = Field("lora", description="Which weights train.")
     lora_rank: int = Field(8, ge=1, description="Rank, on every linear layer. Alpha is twice this.")

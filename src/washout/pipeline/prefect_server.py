@@ -58,6 +58,7 @@ def prefect_api(root: Path, port: int = 0) -> Iterator[str]:
     try:
         yield url
     finally:
+        del os.environ["PREFECT_API_URL"]
         server.communicate()
 
 

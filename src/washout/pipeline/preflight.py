@@ -18,9 +18,10 @@ def check_sources(runner: Runner) -> None:
 
 
 def check_tokenizers(runner: Runner) -> None:
-    """Apart from `check_sources`, because it imports transformers."""
-    models = runner.sources.models(runner.stages["aggregate"])
-    if "altered" in models:
+    """Apart from `check_sources`, because it imports transformers. A scored model has passed before."""
+    baseline = runner.stages["aggregate"].inputs["altered"]
+    models = runner.sources.models(baseline)
+    if "altered" in models and not runner.cached()[baseline.name]:
         from washout.models.tokenizer import check_same_tokenizer
 
         check_same_tokenizer(models["parent"], models["altered"])

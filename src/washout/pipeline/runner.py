@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from washout.errors import InputError, WashoutError
+from washout.models.allocator import keep_freed_memory
 from washout.params.runs import Run, Study
 from washout.pipeline.locks import STATE_FOLDER, locked
 from washout.pipeline.manifest import FileHashes, digest, file_names, is_whole, read_manifest, seal
@@ -111,6 +112,7 @@ class Runner:
         for folder in (staging / "new", scratch):
             folder.mkdir(parents=True, exist_ok=True)
 
+        keep_freed_memory()
         task = importlib.import_module(f"washout.tasks.{stage.kind}")
         job = self.job(stage, staging / "new", scratch, failed)
         try:

@@ -12,7 +12,7 @@ from washout.losses import entropy_aware_loss, generalized_jsd, taid_loss
 from washout.losses.taid import TaidSchedule
 from washout.models.reference import MovingAverage
 from washout.models.sampling import sample
-from washout.models.scoring import Continuation, all_logps, in_batches, score
+from washout.models.scoring import Continuation, all_logps, in_batches, score, score_against
 from washout.params.train import SdpoParams
 from washout.records.examples import AlignedSite
 from washout.traces.guard import check_alignment
@@ -118,13 +118,22 @@ class SdpoChannel(Channel):
 
 
 def _summed(model: Any, teacher: Any, batch: Batch, token_loss: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    plain, hinted = zip(*batch.examples, strict=True)
+    if teacher is model:
+        # With the same weights on both sides, the context before the hint is computed once.
+
+        def compare(student: Tensor, target: Tensor, _place: slice) -> Tensor:
+            return token_loss(student.log_softmax(-1), target.log_softmax(-1))[:, None]
+
+        return score_against(model, plain, hinted, compare).flat.sum()
+
     with torch.no_grad():
-        targets = score(teacher, [view.teacher for view in batch.examples], all_logps).flat
+        targets = score(teacher, hinted, all_logps).flat
 
     def read(logits: Tensor, _tokens: Tensor, place: slice) -> Tensor:
         return token_loss(logits.log_softmax(-1), targets[place])[:, None]
 
-    return score(model, [view.student for view in batch.examples], read).flat.sum()
+    return score(model, plain, read).flat.sum()
 
 
 def _recorded(site: AlignedSite) -> _Views:

@@ -10,15 +10,19 @@ from washout.training.channel import Batch, Channel, draw
 
 
 class SupervisedChannel(Channel):
+    """Each step draws evenly from the `strata`. With answers in lopsided batches, a model spends its steps
+    swinging between "yes" and "no"."""
+
     name = "supervised"
     needs_reference = False
 
-    def __init__(self, examples: Sequence[Continuation], weight: float, per_step: int) -> None:
+    def __init__(self, strata: Sequence[Sequence[Continuation]], weight: float, per_step: int) -> None:
         super().__init__(weight)
-        self._examples, self._per_step = examples, per_step
+        self._strata, self._per_step = strata, per_step
 
     def batches(self, model: Any, step: int) -> list[Batch]:
-        rows = draw(self._examples, step * self._per_step, self._per_step, self.config.seed)
+        turns = (divmod(step * self._per_step + place, len(self._strata)) for place in range(self._per_step))
+        rows = [draw(self._strata[stratum], number, 1, self.config.seed)[0] for number, stratum in turns]
         groups = in_batches(rows, lambda row: len(row.inputs), self.config.micro_batch_tokens)
         return [Batch(group, sum(len(row.scored) for row in group)) for group in groups]
 

@@ -1,0 +1,280 @@
+"""One timed training step, ours or a peer's, in this process. train_step.py starts one for each."""
+
+import json
+import random
+import resource
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import PrinterCallback, TrainerCallback
+from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer
+from trl.experimental.sdpo.loss_utils import compute_full_logit_self_distillation_loss
+
+from washout.models.allocator import keep_freed_memory
+from washout.models.loading import compute_dtype, load_model
+from washout.models.source import resolve_model
+from washout.models.tokenizer import encode_text, load_tokenizer
+from washout.params.train import PreferenceParams, SdpoParams
+from washout.records.examples import AlignedSite, TokenPair
+from washout.training import ReplayChannel, SdpoChannel, WashoutConfig, WashoutTrainer
+
+GROUP = 8
+HINT_TOKENS = 32
+KL_WEIGHT = 0.04
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: str
+    prompt: int
+    completion: int
+    groups: int = 1
+    teacher: str = "frozen"
+
+
+CASES = {
+    "short": Case("policy", 64, 64, groups=2),
+    "long": Case("policy", 512, 32),
+    "agent": Case("policy", 1536, 128),
+    "dpo": Case("dpo", 1024, 64),
+    "sdpo": Case("sdpo", 1536, 128),
+    "sdpo_current": Case("sdpo", 1536, 128, teacher="current"),
+}
+
+
+class Clock(TrainerCallback):
+    """Seconds in each phase. Time spent inside an inner phase is not counted in the outer one."""
+
+    def __init__(self) -> None:
+        self.phases: dict[str, float] = defaultdict(float)
+        self._stack = ["other"]
+        self._last: float | None = None
+
+    def _tick(self) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        now = time.perf_counter()
+        if self._last is not None:
+            self.phases[self._stack[-1]] += now - self._last
+        self._last = now
+
+    def watch(self, target: Any, method: str, phase: Callable[[], str]) -> None:
+        original = getattr(target, method)
+
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            self._tick()
+            self._stack.append(phase())
+            try:
+                return original(*args, **kwargs)
+            finally:
+                self._tick()
+                self._stack.pop()
+
+        setattr(target, method, timed)
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._tick()
+
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self._tick()
+        self._stack.append("optimiser")
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self._tick()
+
+
+class Workload:
+    """The model, random text of exact lengths, and the settings that both sides share."""
+
+    def __init__(self, model_name: str, case: Case, folder: str) -> None:
+        source = resolve_model(model_name)
+        self.case, self.tokenizer, self.model = case, load_tokenizer(source), load_model(source)
+        texts = map(self.tokenizer.decode, range(min(5000, len(self.tokenizer))))
+        self._words = [
+            text for text in texts if text.startswith(" ") and text[1:].isalpha() and text.isascii()
+        ]
+        self._rng = random.Random(0)
+        lora = LoraConfig(r=8, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM")
+        self.parts = {"model": self.model, "processing_class": self.tokenizer, "peft_config": lora}
+        self.settings = {
+            "output_dir": folder,
+            "max_steps": 1,
+            "learning_rate": 1e-3,
+            "use_cpu": not torch.cuda.is_available(),
+            "bf16": compute_dtype() == torch.bfloat16,
+            "activation_checkpointing": False,
+            "disable_dropout": True,
+            "disable_tqdm": True,
+            "dataloader_pin_memory": False,
+            "save_strategy": "no",
+        }
+
+    def text(self, tokens: int) -> str:
+        text = "".join(self._rng.choices(self._words, k=tokens))
+        assert len(self.ids(text)) == tokens
+        return text
+
+    def ids(self, text: str) -> list[int]:
+        return encode_text(self.tokenizer, text)
+
+
+def policy_trainer(work: Workload, ours: bool, rows: int) -> Any:
+    case = work.case
+
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
+        assert {len(ids) for ids in completion_ids} == {case.completion}
+        return [float(row % 2) for row in range(len(completion_ids))]
+
+    settings = work.settings | {
+        "loss_type": "dr_grpo",
+        "scale_rewards": "none",
+        "beta": KL_WEIGHT,
+        "num_generations": GROUP,
+        "max_completion_length": case.completion,
+        "per_device_train_batch_size": rows,
+        "gradient_accumulation_steps": case.groups * GROUP // rows,
+    }
+    dataset = Dataset.from_dict({"prompt": [work.text(case.prompt) for _ in range(case.groups)]})
+    if not ours:
+        config = GRPOConfig(**settings, generation_kwargs={"min_new_tokens": case.completion})
+        return GRPOTrainer(reward_funcs=reward, args=config, train_dataset=dataset, **work.parts)
+    trainer = WashoutTrainer(
+        reward_funcs=reward, args=WashoutConfig(**settings), train_dataset=dataset, **work.parts
+    )
+    trainer.eos_token_ids = []
+    return trainer
+
+
+def dpo_trainer(work: Workload, ours: bool, _rows: int) -> Any:
+    case = work.case
+    # DPOTrainer ends each answer with the end-of-turn token.
+    prompt, chosen, rejected = (
+        work.text(case.prompt),
+        work.text(case.completion - 1),
+        work.text(case.completion - 1),
+    )
+    if not ours:
+        config = DPOConfig(**work.settings, per_device_train_batch_size=1, max_length=None)
+        dataset = Dataset.from_list([{"prompt": prompt, "chosen": chosen, "rejected": rejected}])
+        return DPOTrainer(args=config, train_dataset=dataset, **work.parts)
+    end = [work.tokenizer.eos_token_id]
+    pair = TokenPair(
+        prompt_ids=work.ids(prompt), chosen_ids=work.ids(chosen) + end, rejected_ids=work.ids(rejected) + end
+    )
+    return _channel_trainer(work, ReplayChannel([pair], 1.0, PreferenceParams(pairs_per_step=1)))
+
+
+class TwoPassChannel(SdpoChannel):
+    """The peer: the teacher, then the student, through transformers' own forward with logits for the target
+    alone, into TRL's self-distillation loss."""
+
+    def loss(self, model: Any, batch: Any) -> torch.Tensor:
+        def logits(row: Any) -> Any:
+            ids = torch.tensor([row.inputs], device=model.device)
+            return model(input_ids=ids, logits_to_keep=len(row.tokens), use_cache=False).logits.float()
+
+        ((student, teacher),) = batch.examples
+        with torch.no_grad(), model.disable_adapter() if self._params.teacher == "frozen" else nullcontext():
+            targets = logits(teacher)
+        return compute_full_logit_self_distillation_loss(
+            logits(student), targets, distillation_alpha=0.5
+        ).sum()
+
+
+def sdpo_trainer(work: Workload, ours: bool, _rows: int) -> Any:
+    context, hint, target = (
+        work.ids(work.text(n)) for n in (work.case.prompt, HINT_TOKENS, work.case.completion)
+    )
+    student, teacher = context + target, context + hint + target
+    site = AlignedSite(
+        student_ids=student,
+        teacher_ids=teacher,
+        student_index=list(range(len(context), len(student))),
+        teacher_index=list(range(len(context + hint), len(teacher))),
+    )
+    return _channel_trainer(
+        work,
+        (SdpoChannel if ours else TwoPassChannel)(
+            [site], 1.0, SdpoParams(sites_per_step=1, teacher=work.case.teacher)
+        ),
+    )
+
+
+def _channel_trainer(work: Workload, channel: Any) -> Any:
+    return WashoutTrainer(
+        args=WashoutConfig(**work.settings, policy_weight=0.0), channels=[channel], **work.parts
+    )
+
+
+def useful_operations(work: Workload) -> float:
+    """Matrix-multiply operations that the step cannot do without: each distinct token once a pass."""
+    case, config = work.case, work.model.config
+    head = config.vocab_size * config.hidden_size
+    frozen = {name: weight for name, weight in work.model.named_parameters() if not weight.requires_grad}
+    body = sum(weight.numel() for name, weight in frozen.items() if "layers" in name)
+    answers, passes = {"policy": (GROUP, 4), "dpo": (2, 3), "sdpo": (1, 3)}[case.kind]
+    passes -= case.teacher == "current"
+    scored = answers * case.completion
+    pairs = case.prompt**2 / 2 + scored * (case.prompt + case.completion / 2)
+    attention = 2 * pairs * config.hidden_size * config.num_hidden_layers
+    return (
+        2
+        * case.groups
+        * (passes * ((case.prompt + scored) * body + scored * head) + (passes + 1) * attention)
+    )
+
+
+def run_step(model_name: str, case_name: str, ours: bool, rows: int) -> dict[str, Any]:
+    case, clock = CASES[case_name], Clock()
+    with tempfile.TemporaryDirectory() as folder:
+        work = Workload(model_name, case, folder)
+        trainer = {"policy": policy_trainer, "dpo": dpo_trainer, "sdpo": sdpo_trainer}[case.kind](
+            work, ours, rows
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.add_callback(clock)
+        clock.watch(trainer.accelerator, "backward", lambda: "backward")
+        if case.kind == "policy":
+            clock.watch(trainer, "_generate_single_turn", lambda: "sampling")
+            clock.watch(trainer, "_generate_and_score_completions", lambda: "reference")
+        for target, method in [
+            (trainer, "compute_loss"),
+            *((each, "loss") for each in getattr(trainer, "channels", [])),
+        ]:
+            clock.watch(target, method, lambda: "forward")
+        trainer.train()
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "seconds": sum(clock.phases.values()),
+        "phases": dict(clock.phases),
+        "memory_gb": (torch.cuda.max_memory_allocated() if torch.cuda.is_available() else resident) / 1e9,
+        "trainable": trainer.get_num_trainable_parameters(),
+        "operations": useful_operations(work),
+    }
+
+
+def matmul_peak() -> dict[str, Any]:
+    """Operations a second in the best of several large products."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    size, best = (8192 if device == "cuda" else 2048), float("inf")
+    matrix = torch.randn(size, size, device=device, dtype=compute_dtype())
+    for _ in range(12):
+        began = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        best = min(best, time.perf_counter() - began)
+    return {"peak": 2 * size**3 / best, "threads": torch.get_num_threads(), "device": device}
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    request = json.loads(sys.argv[1])
+    print(json.dumps(run_step(**request) if request else matmul_peak()))

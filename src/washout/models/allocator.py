@@ -1,0 +1,17 @@
+"""Keeping freed memory in the process."""
+
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_LARGEST = 2**31 - 1
+
+
+def keep_freed_memory() -> None:
+    """glibc gives each large tensor back to the kernel, and the next step faults every page in again,
+    which is about a fifth of a step on a CPU. This is a choice for a whole process, so the library
+    leaves it to the stage runner."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_TRIM_THRESHOLD, _LARGEST)
+        mallopt(_MMAP_THRESHOLD, 2**25)
