@@ -46,9 +46,9 @@ context:
 
 # Hinted contexts for self-distillation.
 collate:
-  target: recovery                  # The turn that is distilled: `recovery` (after the failure) or `mistake`. One of recovery, mistake.
+  target: recovery                  # Distil the turn after the failure, or the turn that failed. Choices: recovery, mistake.
   hint_layers: []                   # Your own hint layers, as `module:function`; asked first.
-  builtin_hints: [template, error_text, judge, sibling, output]  # The built-in hint layers, in the order asked. The first that answers wins. One of template, error_text, judge, sibling, output.
+  builtin_hints: [template, error_text, judge, sibling, output]  # The built-in hint layers, in the order asked. The first that answers wins. Choices: template, error_text, judge, sibling, output.
   judge: null                       # A local or hub model that writes the `judge` layer's hints.
 
 # Preference pairs mined from teachers.
@@ -65,26 +65,26 @@ alter:
 
 # Training, for every arm. A list in place of any value sweeps it.
 train:
-  steps: 12                         # Optimiser steps.
+  steps: 10                         # Optimiser steps.
   learning_rate: 0.001              # For AdamW. Full weights want about 1e-5.
-  schedule: linear                  # How the rate decays. One of constant, linear, cosine.
+  schedule: linear                  # How the rate decays. Choices: constant, linear, cosine.
   max_grad_norm: 1.0                # The gradient is clipped to this norm.
-  adapter: lora                     # Which weights train. One of lora, full.
+  adapter: lora                     # Which weights train. Choices: lora, full.
   lora_rank: 8                      # Rank, on every linear layer. Alpha is twice this.
-  objective: dr_grpo                # The policy channel's preset. One of grpo, dr_grpo, bnpo, dapo, gspo, cispo, luspo, sapo, vespo.
+  objective: dr_grpo                # The policy channel's preset. Choices: grpo, dr_grpo, bnpo, dapo, gspo, cispo, luspo, sapo, vespo.
   num_iterations: 1                 # Passes over each batch of rollouts.
   prompts_per_step: 4               # Problems in one step.
   group_size: 8                     # Rollouts for each problem.
   temperature: 1.0                  # Of the rollouts.
   top_p: 1.0                        # Nucleus sampling; 1 is off.
   top_k: 0                          # Top-k sampling; 0 is off.
-  kl_anchor: start                  # What the KL penalty pulls towards. The parent itself pushes towards washout. One of start, parent.
+  kl_anchor: start                  # What the KL penalty pulls towards. The parent itself pushes towards washout. Choices: start, parent.
   entropy_bonus: 0.0                # Weight of the rollouts' mean entropy.
   # Overrides of the objective's preset (docs/objectives.md). `null` keeps the preset's value.
   policy:
-    loss_type: null                 # TRL's token loss and its reduction. One of grpo, dr_grpo, bnpo, dapo, cispo, luspo, sapo, vespo.
-    scale_rewards: null             # Whose deviation divides the advantage. One of group, batch, none.
-    importance_sampling_level: null  # A ratio per token or rollout. One of token, sequence.
+    loss_type: null                 # TRL's token loss and its reduction. Choices: grpo, dr_grpo, bnpo, dapo, cispo, luspo, sapo, vespo.
+    scale_rewards: null             # Whose deviation divides the advantage. Choices: group, batch, none.
+    importance_sampling_level: null  # A ratio per token or rollout. Choices: token, sequence.
     epsilon: null                   # Lower clip of the ratio.
     epsilon_high: null              # Upper clip; for cispo, the ratio's cap.
     steps_per_rollout: null         # Steps that one sampling is split over.
@@ -92,7 +92,7 @@ train:
     overlong_share: null            # Last share of the length limit, over which reward falls by 1.
     mask_truncated: null            # Leave cut-off rollouts out of the loss.
     kl_weight: null                 # Weight of the KL penalty.
-    kl_form: null                   # How the KL penalty is estimated and applied. One of k3, ratio_k3, sequence_k1.
+    kl_form: null                   # How the KL penalty is estimated and applied. Choices: k3, ratio_k3, sequence_k1.
     sapo_temperature_pos: null      # sapo's gate, advantage above 0.
     sapo_temperature_neg: null      # sapo's gate, advantage below 0.
     vespo_k_pos: null               # vespo's power, advantage above 0.
@@ -102,11 +102,11 @@ train:
   # The sdpo channel: self-distillation from the same model, given a hint.
   sdpo:
     sites_per_step: 4               # Sites in one step.
-    mode: recorded                  # Distil on the trace's tokens, or on a turn that the student samples. One of recorded, on_policy.
+    mode: recorded                  # Distil on the trace's tokens, or on a turn that the student samples. Choices: recorded, on_policy.
     max_new_tokens: 128             # Longest sampled turn, in on_policy mode.
-    teacher: frozen                 # Whose weights see the hint. One of frozen, current, ema.
+    teacher: frozen                 # Whose weights see the hint. Choices: frozen, current, ema.
     ema_rate: 0.05                  # Share of the student blended in at each step.
-    divergence: jsd                 # What is minimised. One of jsd, taid, entropy_aware.
+    divergence: jsd                 # What is minimised. Choices: jsd, taid, entropy_aware.
     jsd_alpha: 0.5                  # 0 is KL(teacher‖student), 1 the reverse.
     top_k: null                     # For jsd: the student's best tokens and one tail.
     token_clip: null                # Scale a token's loss down to at most this.

@@ -76,9 +76,8 @@ def describe(case: dict[str, Any]) -> str:
         side = case[name]
         phases = ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in side["phases"].items())
         low, high = side["spread"]
-        lines.append(
-            f"  {name}: {side['seconds']:.1f} s ({low:.1f} to {high:.1f}), {side['memory_gb']:.1f} GB; {phases}"
-        )
+        seconds = f"{side['seconds']:.1f} s ({low:.1f} to {high:.1f})"
+        lines.append(f"  {name}, {side['rows']} rows a pass: {seconds}, {side['memory_gb']:.1f} GB; {phases}")
     return "\n".join(lines)
 
 
@@ -86,9 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=ROWS, default=["short", "long"])
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument(
-        "--peer-rows", type=int, nargs="+", help="try these micro-batch sizes, and keep the fastest"
-    )
+    parser.add_argument("--peer-rows", type=int, nargs="+", help="micro-batch sizes to try for the peer")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
@@ -97,9 +94,7 @@ def main() -> None:
     if args.json:
         print(json.dumps({"machine": machine, "cases": cases}, indent=2))
     else:
-        print(
-            f"{machine['device']}, {machine['threads']} threads, {machine['peak'] / 1e9:.0f} GFLOP/s at its peak"
-        )
+        print(f"{machine['device']}, {machine['threads']} threads, peak {machine['peak'] / 1e9:.0f} GFLOP/s")
         print("\n".join(map(describe, cases)))
 
 

@@ -70,7 +70,7 @@ def test_bad_parameters_are_named(load, text, assignments, message):
 def test_arms_are_data(load):
     study = load("", "arms.A4=null", "arms.both={policy_weight: 1, alpha_sdpo: 0.5, train: {steps: 3}}")
     assert [(v.arm, v.train.steps) for v in study.variants] == [
-        *((f"A{i}", 12) for i in range(4)),
+        *((f"A{i}", 10) for i in range(4)),
         ("both", 3),
     ]
 
@@ -91,7 +91,7 @@ def test_a_sweep_multiplies_only_the_arms_that_read_it(load):
 
 def test_a_path_stays_when_a_scalar_becomes_a_sweep(load):
     scalar = load("", "train.sdpo.teacher=ema")
-    swept = load("", "train.sdpo.teacher=[frozen, ema]", "train.steps=[12, 20]", "train.checkpoint_every=3")
+    swept = load("", "train.sdpo.teacher=[frozen, ema]", "train.steps=[10, 20]", "train.checkpoint_every=3")
     assert {run.folder for run in scalar.runs} < {run.folder for run in swept.runs}
 
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 import trainers as t
 from safetensors.torch import load_file
-from studies import call
 
+from studies import call
 from washout.errors import WashoutError
 from washout.models.sampling import sample
 from washout.params.train import TrainParams

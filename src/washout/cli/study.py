@@ -72,7 +72,10 @@ def run(args: argparse.Namespace) -> None:
         warn(warning)
     # Prefect would print each failure as a traceback, bad input included.
     os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
-    with locked(runner.root, "run", "another run in this study"), prefect_api(runner.root):
+    cached = runner.cached()
+    trains = any(stage.kind == "train" and not cached[name] for name, stage in runner.stages.items())
+    preload = ["washout.flows.study", *(["washout.tasks.train"] if trains else [])]
+    with locked(runner.root, "run", "another run in this study"), prefect_api(runner.root, preload=preload):
         from washout.flows.study import RunsFailedError, study
 
         try:

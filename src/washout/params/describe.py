@@ -21,8 +21,9 @@ def default_params_yaml() -> str:
     return header + "\n".join(_yaml_lines(StudyParams(), "")) + "\n"
 
 
-def reference_tables() -> str:
-    return "\n".join(_tables(StudyParams, ""))
+def parameter_reference() -> str:
+    header = "# Parameters\n\nEvery key of `params.yaml`, generated from the schema in `washout/params`.\n"
+    return "\n".join([header, *_tables(StudyParams, "")])
 
 
 def _yaml_lines(block: BaseModel, indent: str) -> Iterator[str]:
@@ -68,7 +69,7 @@ def _meaning(info: FieldInfo) -> str:
     choices = [
         choice for kind in options if typing.get_origin(kind) is Literal for choice in typing.get_args(kind)
     ]
-    return f"{info.description}" + (f" One of {', '.join(map(str, choices))}." if len(choices) > 1 else "")
+    return f"{info.description}" + (f" Choices: {', '.join(map(str, choices))}." if len(choices) > 1 else "")
 
 
 def _inline(value: Any) -> str:

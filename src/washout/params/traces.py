@@ -29,7 +29,7 @@ class CollateParams(Block):
     """Hinted contexts for self-distillation."""
 
     target: Target = Field(
-        "recovery", description="The turn that is distilled: `recovery` (after the failure) or `mistake`."
+        "recovery", description="Distil the turn after the failure, or the turn that failed."
     )
     hint_layers: list[Text] = Field(
         [], description="Your own hint layers, as `module:function`; asked first."

@@ -72,7 +72,7 @@ class GuardParams(Block):
 class TrainParams(Block):
     """Training, for every arm. A list in place of any value sweeps it."""
 
-    steps: int = Field(12, ge=1, description="Optimiser steps.")
+    steps: int = Field(10, ge=1, description="Optimiser steps.")
     learning_rate: float = Field(1e-3, gt=0, description="For AdamW. Full weights want about 1e-5.")
     schedule: Literal["constant", "linear", "cosine"] = Field("linear", description="How the rate decays.")
     max_grad_norm: float = Field(1.0, gt=0, description="The gradient is clipped to this norm.")

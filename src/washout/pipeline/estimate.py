@@ -86,7 +86,7 @@ def _arithmetic(runner: Runner, stage: Stage) -> tuple[float, float]:
     forward = 2 * weights / flops
     training = forward * ((3 if train.adapter == "full" else 2) + checkpointing)
 
-    seconds, largest = 200 * forward / train.monitor_every, 0.0
+    seconds, largest = 150 * forward / train.monitor_every, 0.0
     if variant.policy_weight:
         objective, answer = objective_of(train), runner.study.params.task.answer_tokens
         prompt = 20 if runner.study.params.task.data == ARITHMETIC else 120

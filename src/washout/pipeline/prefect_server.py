@@ -3,13 +3,14 @@
 Prefect's built-in temporary server is stopped by `atexit`, and so outlives kill -9.
 """
 
+import importlib
 import os
 import socket
 import subprocess
 import sys
 import threading
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,9 +21,10 @@ _START_SECONDS = 180
 
 
 @contextmanager
-def prefect_api(root: Path, port: int = 0) -> Iterator[str]:
+def prefect_api(root: Path, port: int = 0, preload: Sequence[str] = ()) -> Iterator[str]:
     """The API that PREFECT_API_URL names, or else a new one. Enter it before Prefect is imported, since
-    Prefect reads its settings once. A server on a fixed `port` also has the web interface."""
+    Prefect reads its settings once. A server on a fixed `port` also has the web interface. The
+    `preload` modules are imported while it starts."""
     if url := os.environ.get("PREFECT_API_URL"):
         _check_reachable()
         yield url
@@ -51,8 +53,8 @@ def prefect_api(root: Path, port: int = 0) -> Iterator[str]:
             start_new_session=True,
         )
         listener.close()
-        import prefect  # noqa: F401  # Takes seconds, which pass while the server starts.
-
+        for module in preload:
+            importlib.import_module(module)
         _await(url, server, home / "server.log")
         migrated.touch()
     try:
