@@ -146,9 +146,7 @@ def main() -> None:
         if "idle" in args.parts:
             seconds = idle(root, args.repeats)
             ratio = seconds["cached_run"] / seconds["empty_flow"]
-            print(
-                f"cached run: {seconds['cached_run']:.1f} s, {ratio:.2f}x an empty flow ({seconds['empty_flow']:.1f} s)"
-            )
+            print(f"cached run: {seconds['cached_run']:.1f} s, {ratio:.2f}x an empty Prefect flow")
             print(f"washout --help: {seconds['help']:.2f} s")
 
 

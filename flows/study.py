@@ -1,7 +1,12 @@
-"""The study as a Prefect flow: one task a stage, in the stage table's order."""
+"""The study as a Prefect flow: the shared stages in order, then the runs side by side, then aggregate."""
 
+import contextvars
 import os
 import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +19,14 @@ from washout.flows.states import await_task_records, mark_killed_runs
 from washout.params.load import load_study
 from washout.pipeline import dvc, preflight
 from washout.pipeline.environment import QUIET_AND_PRIVATE
-from washout.pipeline.estimate import time_limit
+from washout.pipeline.estimate import estimate
+from washout.pipeline.lanes import Lanes, run_here, suitable_lanes
 from washout.pipeline.locks import locked
 from washout.pipeline.runner import Runner
 from washout.pipeline.stages import Stage
-from washout.pipeline.watchdog import deadline
 from washout.progress import say
+
+Build = Callable[[Stage], bool]
 
 
 class RunsFailedError(WashoutError):
@@ -28,9 +35,13 @@ class RunsFailedError(WashoutError):
 
 @flow(name="washout")
 def study(
-    directory: str = ".", params_file: str | None = None, overrides: dict[str, Any] | None = None
+    directory: str = ".",
+    params_file: str | None = None,
+    overrides: dict[str, Any] | None = None,
+    jobs: int | None = None,
 ) -> str:
-    """Run the study in `directory`, and return its results folder. `overrides` has dotted keys."""
+    """Run the study in `directory`, and return its results folder. `overrides` has dotted keys. `jobs` is
+    how many runs train at once; by default, as many as the machine suits."""
     os.environ.update(QUIET_AND_PRIVATE | dict(os.environ))
     root = Path(directory).resolve()
     runner = Runner(root, load_study(root / (params_file or dvc.PARAMS_FILE), overrides))
@@ -38,45 +49,87 @@ def study(
     preflight.check_tokenizers(runner)
     with locked(root, "run", "another run in this study"):
         mark_killed_runs(root)
-        states: dict[str, State[Any]] = {}
+        tasks = _Tasks(runner)
         try:
-            failed = _run_stages(runner, states)
+            tasks.run_all(jobs)
         finally:
             dvc.commit(root)
-            await_task_records(len(states))
-    if failed:
-        reasons = "".join(f"\n  {name}: {reason}" for name, reason in failed.items())
+            await_task_records(len(tasks.states))
+    if tasks.failed:
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in tasks.failed.items())
         raise RunsFailedError(f"The report marks these as failed. Running again retries only them.{reasons}")
     return str(root / runner.stages["aggregate"].output)
 
 
-def _run_stages(runner: Runner, states: dict[str, State[Any]]) -> dict[str, str]:
-    failed: dict[str, str] = {}
+class _Tasks:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self.states: dict[str, State[Any]] = {}
+        self.failed: dict[str, str] = {}
 
-    # The manifest is the only cache. A Prefect cache beside it could disagree with DVC's view.
-    @task(cache_policy=NO_CACHE, persist_result=False, task_run_name="{name}")
-    def stage(name: str) -> Any:
-        current = runner.stages[name]
-        with deadline(time_limit(runner) if current.kind == "train" else None, name):
-            built = runner.run(current, failed=failed if current.kind == "aggregate" else None)
-        return name if built else Completed(name="Cached", data=name)
+    def run_all(self, jobs: int | None) -> None:
+        runner, here = self._runner, partial(run_here, self._runner)
+        *stages, aggregate = runner.stages.values()
+        for stage in stages:
+            if stage.run is None:
+                self._call(stage, here)
 
-    for name, current in runner.stages.items():
-        if reason := _failed_input(current, failed):
-            failed[name] = reason
-            continue
-        upstream = [states[each.name] for each in current.inputs.values() if each.name not in failed]
-        states[name] = stage(name, return_state=True, wait_for=upstream)
-        try:
-            states[name].result()
-        except Exception as error:
-            if current.run is None or isinstance(error, InputError):
+        cached = runner.cached()
+        runs = [stage for stage in stages if stage.run and stage.kind == "evaluate"]
+        pending = [run for run in runs if not cached[run.inputs["train"].name]]
+        lanes = min(len(pending), jobs or suitable_lanes(runner, [run.inputs["train"] for run in pending]))
+        for run in runs:
+            if lanes < 2 or run not in pending:
+                self._train_and_evaluate(run, here)
+        if lanes >= 2:
+            self._side_by_side(pending, lanes)
+        self._call(aggregate, partial(runner.run, failed=self.failed))
+
+    def _side_by_side(self, runs: list[Stage], count: int) -> None:
+        def turn(run: Stage) -> tuple[int, float]:
+            """Within a seed the longest go first, so that the lanes end together."""
+            assert run.run
+            return self._runner.study.params.seeds.index(run.run.seed), -estimate(
+                self._runner, run.inputs["train"]
+            ).seconds
+
+        say(f"{len(runs)} runs, {count} at a time")
+        threads = ThreadPoolExecutor(count)
+        with closing(Lanes(self._runner, count)) as lanes:
+            try:
+                # Each thread needs the flow's context for its tasks to belong to the flow.
+                futures = [
+                    threads.submit(contextvars.copy_context().run, self._train_and_evaluate, run, lanes.run)
+                    for run in sorted(runs, key=turn)
+                ]
+                for future in as_completed(futures):
+                    future.result()
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+
+    def _train_and_evaluate(self, evaluate: Stage, build: Build) -> None:
+        train = evaluate.inputs["train"]
+        for stage in (train, evaluate):
+            try:
+                self._call(stage, build)
+            except InputError:
                 raise
-            say(f"{name} failed: {error}" if isinstance(error, WashoutError) else traceback.format_exc())
-            failed[name] = f"{type(error).__name__}: {error}"
-            traceback.clear_frames(error.__traceback__)  # They hold the model.
-    return failed
+            except Exception as error:
+                say(
+                    f"{stage.name} failed: {error}"
+                    if isinstance(error, WashoutError)
+                    else traceback.format_exc()
+                )
+                self.failed |= dict.fromkeys([stage.name, evaluate.name], f"{type(error).__name__}: {error}")
+                traceback.clear_frames(error.__traceback__)  # They hold the model.
+                return
 
+    def _call(self, stage: Stage, build: Build) -> None:
+        # The manifest is the only cache. A Prefect cache beside it could disagree with DVC's view.
+        @task(name=stage.kind, task_run_name=stage.name, cache_policy=NO_CACHE, persist_result=False)
+        def call() -> Any:
+            return stage.name if build(stage) else Completed(name="Cached", data=stage.name)
 
-def _failed_input(stage: Stage, failed: dict[str, str]) -> str | None:
-    return failed.get(stage.inputs["train"].name) if "train" in stage.inputs else None
+        upstream = [self.states[each.name] for each in stage.inputs.values() if each.name not in self.failed]
+        self.states[stage.name] = call(return_state=True, wait_for=upstream)
+        self.states[stage.name].result()

@@ -4,22 +4,45 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+_speaker: str | None = None
+
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    # One write, so that lines from several processes do not run into each other.
+    sys.stderr.write(f"{message}\n")
+    sys.stderr.flush()
 
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
 
 
+def share_terminal(speaker: str) -> None:
+    """Other processes write here too, so from now on a bar carries this name and takes whole lines."""
+    global _speaker
+    _speaker = speaker
+
+
 def bar(
     items: Iterable[Any] | None = None, *, label: str, unit: str, total: int | None = None, done: int = 0
 ) -> Any:
-    """A tqdm bar with the time left. It redraws rarely when stderr is a log file."""
+    """A tqdm bar with the time left. Where it cannot redraw in place, it writes a line now and then."""
     from tqdm import tqdm
 
-    interval = 0.2 if sys.stderr.isatty() else 15.0
-    return tqdm(
-        items, desc=f"  {label}", unit=unit, total=total, initial=done, mininterval=interval, file=sys.stderr
+    name = f"  {_speaker}: {label}" if _speaker else f"  {label}"
+    in_place = sys.stderr.isatty() and not _speaker
+    style = (
+        {"file": sys.stderr}
+        if in_place
+        else {"file": _Lines(), "mininterval": 10, "miniters": 1, "delay": 10}
     )
+    return tqdm(items, desc=name, unit=unit, total=total, initial=done, **style)
+
+
+class _Lines:
+    def write(self, text: str) -> None:
+        if text.strip():
+            say(text.strip("\r\n").rstrip())
+
+    def flush(self) -> None:
+        pass

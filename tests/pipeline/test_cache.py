@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
-from studies import call, edit, kinds, run_all, runner, summary
 from tiny import save_tiny
 
+from studies import call, edit, kinds, run_all, runner, summary
 from washout.cli import main
 from washout.errors import InputError, WashoutError
-from washout.pipeline import stages
+from washout.pipeline import machine, stages
+from washout.pipeline.estimate import time_limit
+from washout.pipeline.lanes import suitable_lanes
 from washout.pipeline.watchdog import deadline
 from washout.tasks import problems
 
@@ -123,6 +125,40 @@ def test_three_processes_open_a_new_tracking_store_at_once(fresh):
         "x" * 7000 in file.read_text() for file in fresh.glob("mlflow/artifacts/*/artifacts/params.json")
     )
     assert len(list(fresh.glob("mlflow/artifacts/*/artifacts/params.json"))) == 3
+
+
+def test_a_resumed_run_goes_on_in_the_same_mlflow_run(finished):
+    study = runner(finished, "seeds=[5]")
+    stage = next(each for each in study.stages.values() if each.kind == "train")
+    for steps in ([1, 2, 3], [3, 4]):
+        with study.job(stage, None, None).tracker.training(stage.run) as log:
+            for step in steps:
+                log(step, {"loss": step})
+    client = MlflowClient(f"sqlite:///{finished}/mlflow/mlflow.db")
+    (run,) = client.search_runs(
+        [each.experiment_id for each in client.search_experiments()], "tags.seed = '5'"
+    )
+    assert [metric.step for metric in client.get_metric_history(run.info.run_id, "loss")] == [1, 2, 3, 4]
+
+
+def test_lanes_never_outnumber_cores_memory_or_runs(fresh, monkeypatch):
+    def suitable(cores, gigabytes, steps=10**6):
+        monkeypatch.setattr(machine, "gpus", tuple)
+        monkeypatch.setattr(machine, "cores", lambda: cores)
+        monkeypatch.setattr(machine, "free_bytes", lambda: gigabytes * 1e9)
+        study = runner(fresh, f"train.steps={steps}")
+        return suitable_lanes(study, [each for each in study.stages.values() if each.kind == "train"])
+
+    assert [suitable(2, 100), suitable(64, 100), suitable(64, 7), suitable(64, 1)] == [2, 4, 3, 1]
+    assert suitable(64, 100, steps=1) == 1
+
+
+def test_the_time_limit_follows_the_slowest_objective(fresh):
+    limits = [
+        time_limit(runner(fresh, "train.steps=1000000", f"train.objective={each}"))
+        for each in ("dr_grpo", "dapo", "[dr_grpo, dapo]")
+    ]
+    assert limits[0] < limits[1] == limits[2]
 
 
 def test_plan_says_what_is_cached_and_why_the_rest_would_run(finished, capsys):

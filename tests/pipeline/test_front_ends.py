@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 from mlflow import MlflowClient
-from studies import background, built, call, edit, free_port, kinds, runner, summary, wait_until
 
+from studies import background, built, call, edit, free_port, kinds, runner, summary, wait_until
 from washout.pipeline.tracking import tracking_uri
 
 GIT = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
@@ -143,14 +143,17 @@ def test_after_kill_9_two_runs_at_once_finish_the_study_building_each_stage_once
     assert prefect_states(finished, "flow_run") == ["Completed", "Crashed", "Completed", "Completed"]
 
 
-def test_one_failed_run_loses_no_other(finished):
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_one_failed_run_loses_no_other(finished, jobs):
     # A file where the run's output folder must go makes that run, and only that one, fail.
     sweep = "arms.A3.beta_replay=[0.05, 0.1, 0.2]"
     stages = runner(finished, sweep).stages.values()
     doomed = next(each for each in stages if each.kind == "evaluate" and "beta_replay=0.1-" in each.output)
     (finished / doomed.output).symlink_to(finished / "nowhere" / "at all")
-    done = call("washout", "run", "--set", sweep, cwd=finished, code=1)
-    assert kinds(built(done.stderr)) == [*["train-A3", "evaluate-A3"] * 2, "aggregate"]
+    done = call("washout", "run", "--set", sweep, "--jobs", jobs, cwd=finished, code=1)
+    assert sorted(kinds(built(done.stderr))) == ["aggregate", *["evaluate-A3"] * 2, *["train-A3"] * 2]
+    assert ("2 runs, 2 at a time" in done.stderr) == (jobs == 2)
+    assert prefect_states(finished, "task_run").count("Failed") == 1
     assert doomed.name in done.stderr.splitlines()[-1] and "run failed" in done.stdout
     failed = {
         run["settings"]["beta_replay"]: bool(run["failed"])

@@ -38,7 +38,8 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         return parser
 
     command(init, "make a study folder").add_argument("dir", type=Path, metavar="DIR")
-    command(run, "run the study as a Prefect flow", params)
+    parser = command(run, "run the study as a Prefect flow", params)
+    parser.add_argument("--jobs", type=int, metavar="N", help="runs at once (default: as the machine suits)")
     parser = command(plan, "say what would run, why, and at what cost", params)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument(
@@ -66,6 +67,8 @@ def run(args: argparse.Namespace) -> None:
     from washout.pipeline.prefect_server import prefect_api
     from washout.pipeline.preflight import check_tokenizers, design_warnings
 
+    if args.jobs is not None and args.jobs < 1:
+        raise InputError(f"--jobs must be at least 1, not {args.jobs}.")
     runner = _runner(args)
     check_tokenizers(runner)
     for warning in design_warnings(runner.study):
@@ -79,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
         from washout.flows.study import RunsFailedError, study
 
         try:
-            study(str(runner.root), args.params and str(args.params.resolve()), _overrides(args))
+            study(str(runner.root), args.params and str(args.params.resolve()), _overrides(args), args.jobs)
         except RunsFailedError:
             _print_results(runner)
             raise

@@ -10,6 +10,7 @@ from washout.models.sampling import sample
 from washout.models.scoring import in_batches
 from washout.models.tokenizer import encode_prompt, stop_tokens
 from washout.params.study import EvaluateParams
+from washout.progress import bar
 from washout.records.tasks import Problem
 
 
@@ -21,7 +22,10 @@ def solve(
     samples = params.samples if params.temperature else 1
     prompts = [encode_prompt(tokenizer, problem.prompt) for problem in problems]
     answers: list[str] = []
-    with torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []):
+    with (
+        torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []),
+        bar(label="held-out", unit="problem", total=len(prompts)) as progress,
+    ):
         torch.manual_seed(0)
         for batch in in_batches(prompts, lambda ids: len(ids) + samples * answer_tokens, params.batch_tokens):
             completions = sample(
@@ -32,6 +36,7 @@ def solve(
                 temperature=params.temperature,
             )
             answers += tokenizer.batch_decode(completions, skip_special_tokens=True)
+            progress.update(len(batch))
     rewards = [
         sum(grade(text, problem.answer) for text in answers[i * samples : (i + 1) * samples]) / samples
         for i, problem in enumerate(problems)

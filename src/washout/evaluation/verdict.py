@@ -8,6 +8,7 @@ import numpy as np
 
 from washout.errors import WashoutError
 from washout.evaluation.interval import Retention, balanced_weights, retention
+from washout.params.objectives import objective_of
 from washout.params.runs import Run
 from washout.params.study import VerdictParams
 from washout.records.results import ArmSummary, Means, Scores, SuiteScores, Training, Verdict
@@ -141,7 +142,11 @@ def _caveats(runs: Sequence[Outcome], controlled: bool, means: Means, params: Ve
             f"Not engaged: what sets {variant.train.objective} apart never acted in {len(idle)} of "
             f"{len(runs)} runs ({idle[0].diagnostic} is {idle[0].value:.2g})."
         )
-    if variant.policy_weight and variant.train.kl_anchor == "parent":
+    if (
+        variant.policy_weight
+        and variant.train.kl_anchor == "parent"
+        and objective_of(variant.train).kl_weight
+    ):
         caveats.append("Anchored to the parent: a KL penalty towards it pushes towards washout by itself.")
     if means.altered_after is not None and means.parent_after is not None:
         gap = means.altered - means.parent

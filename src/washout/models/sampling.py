@@ -62,7 +62,7 @@ def sample_scored(
         for step in range(max_new_tokens):
             logps = (logits.float() / (temperature or 1.0)).log_softmax(-1)
             probabilities = logps.exp()
-            entropies[rows, step] = -torch.linalg.vecdot(probabilities, logps)
+            entropies[rows, step] = -(probabilities * logps).sum(-1)
             if not entropies[:, step].isfinite().all():
                 raise NonFiniteError("The model's logits are not finite.")
             tokens = _draw(logps, probabilities, top_p, top_k) if temperature else logps.argmax(-1)

@@ -1,7 +1,6 @@
 """What a run will cost in time and memory: from arithmetic, or from a calibration with real steps."""
 
 import functools
-import shutil
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,6 +11,7 @@ from washout.params.base import EMBEDDED
 from washout.params.objectives import objective_of
 from washout.params.study import ARITHMETIC
 from washout.pipeline.locks import STATE_FOLDER
+from washout.pipeline.machine import gpus
 from washout.pipeline.manifest import digest
 from washout.pipeline.runner import Runner
 from washout.pipeline.stages import Stage
@@ -68,8 +68,7 @@ def time_limit(runner: Runner) -> float:
 
 
 def _device() -> str:
-    """A guess that needs no torch."""
-    return "cuda" if shutil.which("nvidia-smi") else "cpu"
+    return "cuda" if gpus() else "cpu"
 
 
 def _arithmetic(runner: Runner, stage: Stage) -> tuple[float, float]:
