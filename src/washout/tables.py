@@ -26,6 +26,11 @@ class Row:
     values: dict[str, Any]
     place: str
 
+    @property
+    def filled(self) -> str:
+        """The names of the columns that are filled in, for a message."""
+        return ", ".join(name for name in self.values if self.first(name) is not None) or "nothing"
+
     def first(self, *names: str) -> Any:
         """The value of the first of these columns that is filled in."""
         found = (self.values.get(name) for name in names)

@@ -82,7 +82,16 @@ def test_a_problem_in_both_splits_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("written", "read"),
-    [("So.\n#### 1,250", "1250"), (51.0, "51"), (r"Thus \boxed{\frac{1}{2}}.", r"\frac{1}{2}"), (0, "0")],
+    [
+        ("So.\n#### 1,250", "1250"),
+        (51.0, "51"),
+        ("1.25E+03", "1250"),
+        (1e-7, "0.0000001"),
+        ("\N{MINUS SIGN}2", "-2"),
+        ("\N{FULLWIDTH DIGIT SEVEN}", "7"),
+        (r"Thus \boxed{\frac{1}{2}}.", r"\frac{1}{2}"),
+        (0, "0"),
+    ],
 )
 def test_final_answers(tmp_path, written, read):
     train, heldout = split_problems(
@@ -91,7 +100,7 @@ def test_final_answers(tmp_path, written, read):
     assert [problem.answer for problem in train + heldout if problem.prompt.startswith("Q")] == [read]
 
 
-@pytest.mark.parametrize("written", ["3,5", "She sold 48 clips and then more", None, ""])
+@pytest.mark.parametrize("written", ["3,5", "(2)", "She sold 48 clips and then more", None, ""])
 def test_an_unclear_answer_is_refused_with_its_line(tmp_path, written):
     with pytest.raises(InputError, match="line 7"):
         split_problems(TaskParams(data=write(tmp_path / "a.jsonl", [*filler(), ("Q", written)])), tmp_path)

@@ -1,7 +1,9 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
 import argparse
+import io
 import os
+import sys
 from collections.abc import Sequence
 
 from washout.cli import align, study, traces
@@ -22,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     for name, value in QUIET_AND_PRIVATE.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Tables hold arrows, which not every locale can print.
     try:
         args.handler(args)
     except WashoutError as error:

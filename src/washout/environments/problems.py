@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Context, Decimal
 from pathlib import Path
 
 from washout.environments.arithmetic import sums
@@ -15,8 +16,11 @@ from washout.tables import Row, read_rows
 _QUESTION = ("problem", "question", "prompt", "squestion")
 _ANSWER = ("answer", "gold_answer", "final_answer", "ground_truth", "solution")
 _WORKED_INSTRUCTION = "Solve it step by step, and end with the final answer."
-_PLAIN_NUMBER = re.compile(r"-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
+_PLAIN_NUMBER = re.compile(r"-?(\d+|\d{1,3}(,\d{3})+)(\.\d+)?([eE][-+]?\d{1,2})?")
+# A decimal comma, or an accountant's negative.
+_AMBIGUOUS = re.compile(r"-?\d+,(\d{1,2}|\d{4,})|\([\d.]+\)")
+_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}", "--.")
+_EXACT = Context(prec=1000)
 
 
 def split_problems(task: TaskParams, root: Path) -> tuple[list[Problem], list[Problem]]:
@@ -48,7 +52,7 @@ def _problem(row: Row, instruction: str) -> Problem:
     if not isinstance(question, str) or not isinstance(solution, str | int | float):
         raise InputError(
             f"{row.place}: a problem needs a `question` and an `answer`, both filled in. "
-            f"This row has {', '.join(row.values)}."
+            f"This row has {row.filled}."
         )
     question = " ".join(str(part).strip() for part in (row.first("body"), question) if part)
     prompt = f"{question}\n{instruction}".strip()
@@ -57,10 +61,14 @@ def _problem(row: Row, instruction: str) -> Problem:
 
 def _final_answer(solution: str, place: str) -> str:
     answer = _last_boxed(solution.rpartition("####")[2]).strip().strip("$").strip()
-    if _PLAIN_NUMBER.fullmatch(answer):
-        return re.sub(r"\.0+$", "", answer.replace(",", ""))
-    if _DECIMAL_COMMA.fullmatch(answer):
-        raise InputError(f"{place}: the answer '{answer}' is ambiguous. Write a decimal point, or (a, b).")
+    digits = answer.translate(_SIGNS)
+    if _PLAIN_NUMBER.fullmatch(digits):
+        return format(Decimal(digits.replace(",", "")).normalize(_EXACT), "f")
+    if _AMBIGUOUS.fullmatch(digits):
+        raise InputError(
+            f"{place}: the answer '{answer}' is ambiguous. Write a number with a decimal point and a minus "
+            "sign, or a pair as (a, b)."
+        )
     prose = "\n" in answer or re.search(r"(?<![\\\w{])[A-Za-z]{3,}\s+\w", answer)
     if prose or not parse_answer(answer):
         raise InputError(

@@ -90,7 +90,7 @@ def _choice(row: Row, suite: str) -> Probe:
     if question is None or not 2 <= len(options) <= len(string.ascii_uppercase):
         raise InputError(
             f"{row.place}: an item needs a `question` with either `choices` (or columns A, B, …) and an "
-            f"`answer`, or `{_MATCHING}`. This row has {', '.join(row.values)}."
+            f"`answer`, or `{_MATCHING}`. This row has {row.filled}."
         )
     text = str(question).strip()
     key = content_key("\n".join([text, *sorted(options)]))
