@@ -5,7 +5,6 @@ import os
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -95,7 +94,7 @@ class _Tasks:
 
         say(f"{len(runs)} runs, {count} at a time")
         threads = ThreadPoolExecutor(count)
-        with closing(Lanes(self._runner, count)) as lanes:
+        with Lanes(self._runner, count) as lanes:
             try:
                 # Each thread needs the flow's context for its tasks to belong to the flow.
                 futures = [

@@ -1,6 +1,7 @@
 """Messages and progress bars. All go to stderr, so that stdout can hold a table or JSON."""
 
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,8 +20,11 @@ def warn(message: str) -> None:
 
 def share_terminal(speaker: str) -> None:
     """Other processes write here too, so from now on a bar carries this name and takes whole lines."""
+    from tqdm import tqdm
+
     global _speaker
     _speaker = speaker
+    tqdm.set_lock(threading.RLock())  # Its default is a named semaphore, which a killed process leaks.
 
 
 def bar(

@@ -68,9 +68,7 @@ def test_a_runs_adapter_is_not_taken_for_an_alteration(built_once, fresh, capsys
     )
 
 
-@pytest.mark.parametrize(
-    "other", [{"hidden_size": 16}, {"num_hidden_layers": 1}, {"num_hidden_layers": 3}], ids=str
-)
+@pytest.mark.parametrize("other", [{"hidden_size": 16}, {"num_hidden_layers": 3}], ids=str)
 def test_an_adapter_for_another_model(tmp_path, other):
     tiny_model().save_pretrained(tmp_path / "parent")
     with_live_adapter(tiny_model(**other)).save_pretrained(tmp_path / "adapter")

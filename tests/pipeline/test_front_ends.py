@@ -42,6 +42,7 @@ def test_run_trains_every_arm_and_prints_the_table(built_once):
     for arm, channel in (("A2", "sdpo"), ("A3", "replay"), ("A4", "sdpo"), ("A4", "replay")):
         assert runs[arm]["kl"] > 0 and runs[arm]["channels"][channel]["gradient_norm"] > 0
         assert runs[arm]["suites"] != runs["A0"]["suites"]
+    assert summary(root)["arms"][0]["retention"] == 1
     assert set(prefect_states(root, "task_run")) == {"Completed"}
 
 

@@ -75,6 +75,7 @@ def judge(
     if finished and raw is None:
         faults.insert(0, "No clear gap before: the altered model and its parent do not differ on this suite.")
     caveats = _caveats(sides[0], bool(sides[1]), means, params) if finished and run.variant.trained else []
+    by_definition = None if run.variant.trained else 1.0
     verdict: Verdict = "invalid"
     if raw and rescaled and not faults:
         verdict = classify(raw.low, raw.high, params.margin)
@@ -89,7 +90,7 @@ def judge(
         trait=run.trait,
         settings=run.variant.swept,
         suite=parent.name,
-        retention=raw.value if raw else None,
+        retention=raw.value if raw else by_definition,
         low=raw.low if raw else None,
         high=raw.high if raw else None,
         verdict=verdict,

@@ -51,6 +51,7 @@ class Lanes:
     def __init__(self, runner: Runner, count: int) -> None:
         self._runner, self._threads = runner, max(1, machine.cores() // count)
         self._pools = [self._start(lane) for lane in range(count)]
+        self._ending = False
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
         for lane in range(count):
             self._free.put(lane)
@@ -64,16 +65,22 @@ class Lanes:
                 .result()
             )
         except BrokenProcessPool as error:
+            if self._ending:
+                raise WashoutError("It was stopped with the study.") from error
             self._pools[lane] = self._start(lane)
             raise WashoutError("Its process was killed. If memory ran out, pass a lower --jobs.") from error
         finally:
             self._free.put(lane)
 
-    def close(self) -> None:
-        """Ends the lanes at once. A run that is cut short resumes from its checkpoint."""
+    def __enter__(self) -> "Lanes":
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        """After an error the lanes end at once. A run that is cut short resumes from its checkpoint."""
+        self._ending = True
         for pool in self._pools:
             # Python 3.11 has no public way to stop a pool that is busy.
-            for process in list((pool._processes or {}).values()):
+            for process in list((pool._processes or {}).values()) if error else []:
                 process.kill()
             pool.shutdown(cancel_futures=True)
 

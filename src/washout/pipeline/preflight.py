@@ -1,9 +1,12 @@
 """Checks that need no stage to have run: errors that stop a study, and warnings about its design."""
 
+from pathlib import PurePath
+
 from washout.models.lineage import descend, starting_lineage
 from washout.params.objectives import objective_of
 from washout.params.runs import Study, Variant
 from washout.pipeline.runner import Runner
+from washout.progress import warn
 
 
 def check_sources(runner: Runner) -> None:
@@ -24,7 +27,11 @@ def check_tokenizers(runner: Runner) -> None:
     if "altered" in models and not runner.cached()[baseline.name]:
         from washout.models.tokenizer import check_same_tokenizer
 
-        check_same_tokenizer(models["parent"], models["altered"])
+        parent, altered = models["parent"], models["altered"]
+        check_same_tokenizer(parent, altered)
+        base = altered.config.get("base_model_name_or_path") if altered.is_adapter else None
+        if base and PurePath(base).name != PurePath(parent.location).name:
+            warn(f"'{altered.name}' was trained on '{base}', and will be put on '{parent.name}'.")
 
 
 def design_warnings(study: Study) -> list[str]:
