@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from studies import built, call
 from tiny import save_tiny, tiny_model, tiny_tokenizer, with_live_adapter
 
+from studies import built, call
 from washout.cli import main
 from washout.errors import InputError
 from washout.models.loading import load_model
