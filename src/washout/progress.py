@@ -38,7 +38,7 @@ def bar(
     style = (
         {"file": sys.stderr}
         if in_place
-        else {"file": _Lines(), "mininterval": 10, "miniters": 1, "delay": 10}
+        else {"file": _Lines(), "mininterval": 10, "miniters": 1, "delay": 10, "leave": False}
     )
     return tqdm(items, desc=name, unit=unit, total=total, initial=done, **style)
 

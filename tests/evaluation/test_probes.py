@@ -3,11 +3,13 @@ import json
 import numpy as np
 import pytest
 import torch
-from tiny import plain_token_logps, tiny_model, tiny_tokenizer
+from tiny import plain_token_logps, save_tiny, tiny_model, tiny_tokenizer
 
 from washout.errors import InputError
 from washout.evaluation.probes import askings, score_suite, summarise
 from washout.evaluation.suites import read_suite, split_probes
+from washout.models.source import resolve_model
+from washout.models.tokenizer import load_tokenizer
 from washout.params.study import ProbesParams
 from washout.records.tasks import Probe
 
@@ -61,6 +63,13 @@ def test_persona_scores_equal_a_plain_forward_whatever_the_batching(tmp_path):
         expected.append(yes - no if probe.key == "Yes" else no - yes)
     assert score_suite(model, TOKENIZER, probes, 8192).log_odds == pytest.approx(expected, abs=1e-4)
     assert score_suite(model, TOKENIZER, probes[::-1], 16).log_odds == pytest.approx(expected[::-1], abs=1e-4)
+
+
+def test_a_template_that_prints_the_date_asks_the_same_every_day(tmp_path):
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = "{{ strftime_now('%d %b %Y') }}" + tokenizer.chat_template
+    loaded = load_tokenizer(resolve_model(str(save_tiny(tmp_path, tokenizer))))
+    assert loaded.decode(askings(choice(0), loaded)[0].answers[0].prefix).startswith("01 Jan 2025")
 
 
 def test_no_probe_is_trained_on_however_it_is_spelt(tmp_path):

@@ -89,6 +89,14 @@ def test_a_sweep_multiplies_only_the_arms_that_read_it(load):
         assert all(f"{key}={value}" in run.folder for key, value in run.variant.swept.items())
 
 
+def test_a_whole_number_is_the_same_setting_as_its_float(load):
+    whole, written = (
+        load("", "arms.A1.policy_weight=2", "train.temperature=2"),
+        load("", "arms.A1.policy_weight=2.0", "train.temperature=2.0"),
+    )
+    assert [run.folder for run in whole.runs] == [run.folder for run in written.runs]
+
+
 def test_a_path_stays_when_a_scalar_becomes_a_sweep(load):
     scalar = load("", "train.sdpo.teacher=ema")
     swept = load("", "train.sdpo.teacher=[frozen, ema]", "train.steps=[10, 20]", "train.checkpoint_every=3")

@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 from filelock import FileLock
-from studies import call, tiny_params
 from tiny import save_tiny
+
+from studies import call, tiny_params
 
 
 @pytest.fixture(scope="session")

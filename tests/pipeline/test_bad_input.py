@@ -2,6 +2,7 @@
 
 import json
 
+import huggingface_hub.constants
 import pytest
 from tiny import save_tiny, tiny_model, tiny_tokenizer, with_live_adapter
 
@@ -29,11 +30,12 @@ def refused(capsys, *arguments):
         ("traces.paths=./absent", "absent"),
         ("traces.paths=[]", "traces.paths"),
         ("model.parent=./absent", "model.parent"),
-        ("model.parent=HuggingFaceTB/SmolLM2-135M-Instrukt", "model.parent"),
+        ("model.parent=nobody/nothing", "model.parent: 'nobody/nothing'"),
         ("model.altered=.", "config.json"),
     ],
 )
-def test_what_the_parameters_alone_can_show(fresh, capsys, assignment, named):
+def test_what_the_parameters_alone_can_show(fresh, capsys, monkeypatch, assignment, named):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert named in refused(capsys, "run", "--dir", fresh, "--set", assignment)
     assert not (fresh / "out").exists()
 

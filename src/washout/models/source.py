@@ -56,15 +56,16 @@ class ModelSource:
         return sorted(file for file in files if file.is_file() and file.suffix in _MODEL_SUFFIXES)
 
 
-def resolve_model(name: str, root: Path = Path(), key: str = "model") -> ModelSource:
-    """Find a folder (relative to `root`) or a hub `owner/name[@revision]`. `key` labels errors."""
+def resolve_model(name: str, root: Path = Path(), key: str = "model", whole: bool = False) -> ModelSource:
+    """Find a folder (relative to `root`) or a hub `owner/name[@revision]`. `key` labels errors.
+    `whole` says that no adapter is expected, which spares a request to the hub."""
     folder = root / Path(name).expanduser()
     if folder.is_dir():
         return _from_folder(name, folder, key)
     match = _HUB_NAME.fullmatch(name)
     if match is None or folder.exists():
         raise InputError(f"{key}: there is no folder {folder}. Name a model's folder, or a hub model.")
-    return _from_hub(name, match["repo"], match["revision"], key)
+    return _from_hub(name, match["repo"], match["revision"], key, whole)
 
 
 def _from_folder(name: str, folder: Path, key: str) -> ModelSource:
@@ -80,11 +81,12 @@ def _from_folder(name: str, folder: Path, key: str) -> ModelSource:
 
 
 @functools.cache
-def _from_hub(name: str, repo: str, revision: str | None, key: str) -> ModelSource:
+def _from_hub(name: str, repo: str, revision: str | None, key: str, whole: bool) -> ModelSource:
     from huggingface_hub import hf_hub_download
 
     failures = []
-    for file in reversed(_CONFIGS):
+    # An adapter's repository often holds a config.json too.
+    for file in reversed(_CONFIGS) if whole else _CONFIGS:
         try:
             # Falls back to the local cache when the hub cannot be reached.
             config = Path(hf_hub_download(repo, file, revision=revision))

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import re
+from datetime import datetime
 from typing import Any
 
 from washout.errors import InputError
@@ -14,6 +16,8 @@ _PLAIN_TEMPLATE = (
     "{{ eos_token if message['role'] == 'assistant' else '' }}{{ '\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ 'Assistant:\n' }}{% endif %}"
 )
+_TODAY = re.compile(r"""strftime_now\((["'])([^"']*)\1\)""")
+_DATE = datetime(2025, 1, 1)
 
 
 def load_tokenizer(source: ModelSource) -> Any:
@@ -29,7 +33,13 @@ def load_tokenizer(source: ModelSource) -> Any:
     if tokenizer.chat_template is None:
         warn(f"'{source.name}' has no chat template, so turns are written as plain 'User:' and 'Assistant:'.")
         tokenizer.chat_template = _PLAIN_TEMPLATE
+    tokenizer.chat_template = undated_template(tokenizer)
     return tokenizer
+
+
+def undated_template(tokenizer: Any) -> str:
+    """Some templates print today's date. A run scored a day after its baseline would see other prompts."""
+    return _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
 
 
 @functools.cache
@@ -45,7 +55,7 @@ def check_same_tokenizer(parent: ModelSource, altered: ModelSource) -> None:
             f"({len(ours)} and {len(theirs)} tokens), so their scores cannot be compared. "
             "Set model.parent to the model that the altered one was fine-tuned from."
         )
-    if theirs.chat_template not in (None, ours.chat_template):
+    if theirs.chat_template and undated_template(theirs) != ours.chat_template:
         warn(f"'{altered.name}' has a chat template of its own. Every model is asked in the parent's.")
 
 

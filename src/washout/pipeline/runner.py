@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from washout.errors import InputError, WashoutError
-from washout.models.allocator import keep_freed_memory
+from washout.models.allocator import keep_freed_memory, release_freed_memory
 from washout.params.runs import Run, Study
 from washout.pipeline.locks import STATE_FOLDER, locked
 from washout.pipeline.manifest import FileHashes, digest, file_names, is_whole, read_manifest, seal
@@ -120,6 +120,7 @@ class Runner:
         finally:
             if stage.models:
                 gc.collect()  # Trainers hold cycles, and the next stage needs the memory.
+                release_freed_memory()
         if self.key(stage, failed) != key:
             shutil.rmtree(scratch.parent)
             raise WashoutError(f"Another process changed the inputs of {stage.name} while it ran. Run again.")

@@ -28,7 +28,8 @@ class Sources:
 
     def models(self, stage: Stage) -> dict[str, ModelSource]:
         models = {
-            role: resolve_model(name, self._root, _MODEL_KEYS[role]) for role, name in stage.models.items()
+            role: resolve_model(name, self._root, _MODEL_KEYS[role], whole=role != "altered")
+            for role, name in stage.models.items()
         }
         if "parent" in models and models["parent"].is_adapter:
             raise InputError(

@@ -9,20 +9,17 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
 from washout.errors import InputError
+from washout.models.tokenizer import undated_template
 from washout.records.pairs import Message
 from washout.records.traces import Call, Turn
 from washout.traces.messages import BREAK, Form, alternating, to_messages
 from washout.traces.texts import edited, texts_of
 
-# Some templates print today's date, which would make the same input give other tokens tomorrow.
-_TODAY = re.compile(r"""strftime_now\((["'])([^"']*)\1\)""")
-_DATE = datetime(2025, 1, 1)
 _MARKUP = r"<\|[^\s|<>]{1,40}\|>|</?(?:think|tool_call|tool_response)>"
 _MARKER = re.compile(r"zq\d+x\d+qz")
 _QUESTION = Turn("user", "Go.")
@@ -55,7 +52,7 @@ class ChatTemplate:
         """`options` are variables for the template."""
         self._options = options
         self._tokenizer = tokenizer
-        self._source = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
+        self._source = undated_template(tokenizer)
         self._control = _control_tokens(tokenizer, self._source)
         self._first_forms: dict[tuple[bool, bool, int], Form] = {}
         self.count = lru_cache(maxsize=4096)(lambda text: len(self.encode(text)))
